@@ -1,0 +1,138 @@
+//! What the bad records of a batch mean for its sound ones. One pass finds every fault; where the
+//! policy then rejects or holds back more, that pass is undone and a second one knows from the start.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Outcome;
+use super::books::{Books, Mark, Ruling};
+use super::isolate::Isolator;
+use super::job::{Job, Work};
+use super::route::NOWHERE;
+use crate::model::{Class, Fault, Step, Waiver};
+use crate::policy::{Action, BadBatch, Policy};
+use crate::target::Result;
+
+#[derive(Default)]
+pub struct Verdict {
+    /// Why nothing of the batch is applied, and its faults.
+    pub cancelled: Option<(String, Vec<Ruling>)>,
+    /// By destination, the faults for which it awaits release.
+    pub unreleased: BTreeMap<usize, Vec<Ruling>>,
+}
+
+pub async fn settle(isolator: &mut Isolator<'_, '_>) -> Result<Verdict> {
+    let (job, start) = (isolator.job, isolator.books.mark());
+    let mut verdict = Verdict::default();
+    loop {
+        settle_bulks(isolator).await?;
+        let books = &isolator.books;
+        let mut unreleased = BTreeMap::<_, Vec<_>>::new();
+        for ruling in
+            logged(job, books, start, BadBatch::AwaitRelease).filter(|ruling| !is_released(job, ruling.item))
+        {
+            unreleased.entry(job.route(ruling.item).destination).or_default().push(ruling.clone());
+        }
+        // A record that belongs to no table has none to hold back.
+        unreleased.remove(&NOWHERE);
+        if let Some(reason) = reason_to_cancel(job, books, start) {
+            let faults = books.rulings.iter().filter(|ruling| !ruling.decision.action.resolves());
+            verdict = Verdict { cancelled: Some((reason, faults.cloned().collect())), ..Verdict::default() };
+        } else if unreleased.is_empty() {
+            return Ok(verdict);
+        }
+        isolator.books.undo(start);
+        isolator.findings.refused.clear();
+        isolator.transaction.start_over().await?;
+        if verdict.cancelled.is_some() {
+            return Ok(verdict);
+        }
+        for destination in unreleased.keys() {
+            let waits =
+                |item: &usize| job.route(*item).destination == *destination && !is_released(job, *item);
+            isolator.books.hold_from((0..job.items.len()).find(waits).expect("its fault is one"));
+        }
+        verdict.unreleased.extend(unreleased);
+    }
+}
+
+async fn settle_bulks(isolator: &mut Isolator<'_, '_>) -> Result<()> {
+    let job = isolator.job;
+    let policies = || job.routes.iter().map(|route| route.policy());
+    let may_end_early = policies().all(Policy::may_commit_part);
+    let rejects_bulks = policies().any(|policy| policy.on_bad_batch == BadBatch::RejectBulk);
+    let size = job.rulebook.apply.bulk_size.map_or(usize::MAX, |size| size.0 as usize);
+    for start in (0..job.items.len()).step_by(size) {
+        let end = job.items.len().min(start.saturating_add(size));
+        match rejects_bulks {
+            true => settle_as_one(isolator, start..end).await?,
+            false => isolator.settle(end, may_end_early).await?,
+        }
+        if isolator.books.next() < end {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// If a record of the bulk is logged, so are its sound ones.
+async fn settle_as_one(isolator: &mut Isolator<'_, '_>, bulk: Range<usize>) -> Result<()> {
+    let (job, mark) = (isolator.job, isolator.books.mark());
+    isolator.transaction.begin_attempt().await?;
+    isolator.settle(bulk.end, false).await?;
+    let books = &isolator.books;
+    let Some(culprit) = logged(job, books, mark, BadBatch::RejectBulk).next() else {
+        return isolator.transaction.keep_attempt().await;
+    };
+    let message = format!("its bulk was rejected because of the record at {}", job.origin(culprit.item));
+    let collateral = Box::new(Fault::new(Class::Collateral, Step::Write, "collateral", message));
+    let follows_bulk = |item: usize| {
+        job.route(item).policy().on_bad_batch == BadBatch::RejectBulk
+            && matches!(job.items[item].work, Work::Edit(_))
+    };
+    let faults = books.rulings[mark.rulings..].iter().map(|ruling| (ruling.item, &ruling.fault));
+    let sound = (bulk.start..books.next()).filter(|item| books.outcomes[*item] == Outcome::Applied);
+    let verdicts =
+        faults.chain(sound.map(|item| (item, &collateral))).filter(|(item, _)| follows_bulk(*item));
+    isolator.findings.refused = verdicts.map(|(item, fault)| (item, fault.clone())).collect();
+    isolator.books.undo(mark);
+    isolator.transaction.undo_attempt().await?;
+    isolator.settle(bulk.end, false).await
+}
+
+fn reason_to_cancel(job: &Job, books: &Books, start: Mark) -> Option<String> {
+    let is_counted = |ruling: &&Ruling| {
+        matches!(ruling.fault.class, Class::Truncation | Class::NotNull | Class::Data | Class::Undecodable)
+            && !books.is_skipped(ruling.item)
+    };
+    let errors = books.rulings.iter().filter(is_counted).count() as u64;
+    match (job.rulebook.task_policy().max_per_batch, logged(job, books, start, BadBatch::Cancel).count()) {
+        (Some(most), _) if errors > most => {
+            Some(format!("a batch has {errors} errors, and `max_per_batch` is {most}"))
+        }
+        (_, 0) => None,
+        (_, bad) => Some(format!("a batch has bad records ({bad}), and `on_bad_batch` is `cancel`")),
+    }
+}
+
+/// The errors since `mark` that are logged under this setting, and that no person has waived.
+fn logged<'b>(
+    job: &'b Job,
+    books: &'b Books,
+    mark: Mark,
+    setting: BadBatch,
+) -> impl Iterator<Item = &'b Ruling> {
+    books.rulings[mark.rulings..].iter().filter(move |ruling| {
+        ruling.decision.action == Action::Log
+            && job.route(ruling.item).policy().on_bad_batch == setting
+            && !books.is_skipped(ruling.item)
+    })
+}
+
+fn is_released(job: &Job, item: usize) -> bool {
+    let (origin, label) = (job.origin(item), &job.destination(item).label);
+    job.scene.standing.waivers.iter().any(|waiver| {
+        matches!(waiver, Waiver::Release { table, partition, end }
+            if table == label && *partition == origin.partition && origin.offset < *end)
+    })
+}

@@ -1,0 +1,314 @@
+//! Fits cells to their columns before any write. A value is converted only where that loses nothing.
+
+use serde::de::IgnoredAny;
+use uuid::Uuid;
+
+use crate::model::{Cell, Class, Column, Fault, Step, Table, Type, Zone, decimal, time};
+
+/// The checks that depend on the target or the policy.
+#[derive(Debug, Clone, Copy)]
+pub struct Checks {
+    pub not_null: bool,
+    pub nul: bool,
+}
+
+#[derive(Debug, PartialEq)]
+enum Misfit {
+    TooLong(usize),
+    OutOfRange,
+    LosesDigits,
+    WrongType,
+    Nul,
+    UnknownLabel,
+    Invalid(&'static str),
+}
+
+/// `None` when the cell is right as it is.
+type Fitted = Result<Option<Cell>, Misfit>;
+
+impl Checks {
+    /// Converts every cell that fits and leaves the others alone, so a row can be checked again
+    /// after some cells have been replaced. Returns the first fault.
+    pub fn fit(self, row: &mut [Cell], table: &Table) -> Option<Box<Fault>> {
+        let mut first = None;
+        for (cell, column) in row.iter_mut().zip(&table.columns).filter(|(cell, _)| cell.is_value()) {
+            match self.convert(cell, &column.kind) {
+                Ok(None) => {}
+                Ok(Some(converted)) => *cell = converted,
+                Err(misfit) => _ = first.get_or_insert_with(|| misfit.fault(column)),
+            }
+        }
+        first
+    }
+
+    /// A primary key is checked whatever the policy, since SQLite would make one up for a NULL.
+    pub fn nulls(self, row: &[Cell], table: &Table) -> Option<Box<Fault>> {
+        let is_null = |index: &usize| matches!(row[*index], Cell::Null);
+        let required = (0..row.len()).filter(|index| self.not_null && !table.columns[*index].nullable);
+        let name = &table.columns[required.chain(table.primary_key.iter().copied()).find(is_null)?].name;
+        let class = if self.not_null { Class::NotNull } else { Class::Data };
+        Some(
+            Fault::new(class, Step::Check, "not_null", format!("`{name}` may not be NULL"))
+                .in_column(name)
+                .into(),
+        )
+    }
+
+    fn convert(self, cell: &Cell, kind: &Type) -> Fitted {
+        match (kind, cell) {
+            (_, Cell::Invalid(expected)) => Err(Misfit::Invalid(expected)),
+            (_, Cell::Text(text)) if self.nul && memchr::memchr(0, text.as_bytes()).is_some() => {
+                Err(Misfit::Nul)
+            }
+            (Type::Array(items), Cell::Array(cells)) => self.array(cells, items, kind),
+            (Type::Text { .. } | Type::Json { .. } | Type::Other, Cell::Array(cells)) => {
+                self.array(cells, &Type::Other, &Type::Other)?;
+                self.via(Cell::Json(cell.to_text().into()), kind)
+            }
+
+            (Type::Bool, Cell::Bool(_)) | (Type::Bytes, Cell::Bytes(_)) | (Type::Other, _) => Ok(None),
+            (Type::Bool, Cell::Int(value @ (0 | 1))) => Ok(Some(Cell::Bool(*value == 1))),
+            (Type::Bool, Cell::Text(text)) => {
+                text.parse().map(|value| Some(Cell::Bool(value))).or(Err(Misfit::WrongType))
+            }
+
+            (Type::Int { bits }, Cell::Int(value)) => {
+                keep_if(matches!(value >> (bits - 1), 0 | -1), Misfit::OutOfRange)
+            }
+            (Type::Int { .. }, Cell::Bool(value)) => Ok(Some(Cell::Int((*value).into()))),
+            (Type::Int { .. }, Cell::Decimal(text)) => self.via(integer(text)?, kind),
+            (Type::Float64, Cell::Float(_)) => Ok(None),
+            (Type::Float32, Cell::Float(value)) => keep_if(fits_float32(*value), Misfit::LosesDigits),
+            (Type::Float32 | Type::Float64, Cell::Decimal(text)) => self.via(float(text)?, kind),
+            (Type::Decimal { limits }, Cell::Decimal(text)) => {
+                limits.map_or(Ok(None), |limits| within(text, limits))
+            }
+            (
+                Type::Int { .. } | Type::Float32 | Type::Float64 | Type::Decimal { .. },
+                Cell::Int(_) | Cell::Float(_) | Cell::Text(_),
+            ) => self
+                .via(Cell::Decimal(decimal::parse(&cell.to_text()).ok_or(Misfit::WrongType)?.into()), kind),
+
+            (Type::Text { length, padded, .. }, Cell::Text(text)) => {
+                let text = if *padded { text.trim_end_matches(' ') } else { text };
+                let is_over = |count: usize| length.is_some_and(|length| count > length as usize);
+                if is_over(text.len()) && is_over(text.chars().count()) {
+                    return Err(Misfit::TooLong(text.chars().count()));
+                }
+                Ok(None)
+            }
+            (Type::Text { .. } | Type::Json { .. }, Cell::Bytes(_)) => Err(Misfit::WrongType),
+            (Type::Text { .. }, _) => self.via(Cell::text(cell.to_text()), kind),
+            (Type::Enum(labels), Cell::Text(text)) => {
+                keep_if(labels.iter().any(|label| text == label), Misfit::UnknownLabel)
+            }
+            (Type::Uuid, Cell::Text(text)) => uuid(text),
+            (Type::Json { parsed }, Cell::Json(text)) => {
+                keep_if(!(*parsed && self.nul && escapes_nul(text)), Misfit::Nul)
+            }
+            (Type::Json { .. }, Cell::Text(text)) => {
+                serde_json::from_str::<IgnoredAny>(text).or(Err(Misfit::Invalid("JSON")))?;
+                self.via(Cell::Json(text.clone()), kind)
+            }
+            (Type::Json { .. }, _) => {
+                let mut text = String::new();
+                cell.write_json(&mut text);
+                Ok(Some(Cell::Json(text.into())))
+            }
+            (Type::Bits { length, varying }, Cell::Bits(bits)) => {
+                match length.map(|length| length as usize) {
+                    Some(length) if bits.len() > length => Err(Misfit::OutOfRange),
+                    length => keep_if(*varying || length == Some(bits.len()), Misfit::WrongType),
+                }
+            }
+            (Type::Bits { .. }, Cell::Bool(bit)) => {
+                self.via(Cell::Bits(if *bit { "1" } else { "0" }.into()), kind)
+            }
+            (Type::Bits { .. }, Cell::Text(text))
+                if text.bytes().all(|digit| matches!(digit, b'0' | b'1')) =>
+            {
+                self.via(Cell::Bits(text.clone()), kind)
+            }
+            _ => self.convert_time(cell, kind),
+        }
+    }
+
+    fn convert_time(self, cell: &Cell, kind: &Type) -> Fitted {
+        match (kind, cell) {
+            (Type::Date | Type::Timestamp { .. }, Cell::Text(text)) => {
+                self.via(time::parse_moment(text).ok_or(Misfit::Invalid("an ISO 8601 date or time"))?, kind)
+            }
+            (Type::Date, Cell::Date(_)) => Ok(None),
+            (Type::Date, Cell::Timestamp(nanos) | Cell::Instant(nanos)) if time::is_infinite(*nanos) => {
+                Ok(Some(Cell::Date(if *nanos > 0 { i32::MAX } else { i32::MIN })))
+            }
+            (Type::Date, Cell::Timestamp(nanos)) => {
+                keep_if(nanos % time::DAY == 0, Misfit::LosesDigits)?;
+                (nanos / time::DAY).try_into().map(|days| Some(Cell::Date(days))).or(Err(Misfit::OutOfRange))
+            }
+            (Type::Timestamp { .. }, Cell::Timestamp(nanos) | Cell::Instant(nanos))
+                if time::is_infinite(*nanos) =>
+            {
+                Ok(None)
+            }
+            (Type::Timestamp { digits, zone: Zone::Without | Zone::Either }, Cell::Timestamp(nanos))
+            | (Type::Timestamp { digits, zone: Zone::With | Zone::Either }, Cell::Instant(nanos))
+            | (Type::Interval { digits }, Cell::Interval(nanos)) => no_finer_than(*nanos, *digits),
+            (Type::Timestamp { .. }, Cell::Date(days)) => {
+                let nanos = match *days {
+                    i32::MAX => i128::MAX,
+                    i32::MIN => i128::MIN,
+                    days => i128::from(days) * time::DAY,
+                };
+                self.via(Cell::Timestamp(nanos), kind)
+            }
+            (Type::Time { digits }, Cell::Time(nanos)) => {
+                keep_if((0..=time::DAY).contains(&(*nanos).into()), Misfit::Invalid("a time of day"))?;
+                no_finer_than((*nanos).into(), *digits)
+            }
+            (Type::Time { .. }, Cell::Text(text)) => {
+                let nanos = time::parse_duration(text).and_then(|nanos| nanos.try_into().ok());
+                self.via(Cell::Time(nanos.ok_or(Misfit::Invalid("a time of day"))?), kind)
+            }
+            (Type::Interval { .. }, Cell::Time(nanos)) => self.via(Cell::Interval((*nanos).into()), kind),
+            // Months and days have no fixed length, so such an interval stays text for the target to read.
+            (Type::Interval { .. }, Cell::Text(text)) => {
+                time::parse_duration(text).map_or(Ok(None), |nanos| self.via(Cell::Interval(nanos), kind))
+            }
+            _ => Err(Misfit::WrongType),
+        }
+    }
+
+    /// Goes on with a cell of a kind that is nearer to the column's.
+    fn via(self, cell: Cell, kind: &Type) -> Fitted {
+        Ok(Some(self.convert(&cell, kind)?.unwrap_or(cell)))
+    }
+
+    fn array(self, cells: &[Cell], items: &Type, whole: &Type) -> Fitted {
+        let item = |cell: &Cell| {
+            let converted = match cell {
+                Cell::Null => None,
+                Cell::Array(_) => self.convert(cell, whole)?,
+                _ => self.convert(cell, items)?,
+            };
+            Ok(converted.unwrap_or_else(|| cell.clone()))
+        };
+        Ok(Some(Cell::Array(cells.iter().map(item).collect::<Result<_, _>>()?)))
+    }
+}
+
+fn keep_if(fits: bool, misfit: Misfit) -> Fitted {
+    if fits { Ok(None) } else { Err(misfit) }
+}
+
+fn integer(text: &str) -> Result<Cell, Misfit> {
+    keep_if(decimal::is_finite(text), Misfit::WrongType)?;
+    keep_if(decimal::parts(text).1.is_empty(), Misfit::LosesDigits)?;
+    text.split('.').next().and_then(|whole| whole.parse().ok()).map(Cell::Int).ok_or(Misfit::OutOfRange)
+}
+
+fn float(text: &str) -> Result<Cell, Misfit> {
+    let value: f64 = text.parse().or(Err(Misfit::WrongType))?;
+    // Fifteen digits always survive.
+    keep_if(text.len() <= 15 || decimal::survives_as(text, value), Misfit::LosesDigits)?;
+    Ok(Cell::Float(value))
+}
+
+fn fits_float32(value: f64) -> bool {
+    let narrow = f64::from(value as f32);
+    !value.is_finite() || narrow == value || decimal::survives_as(&value.to_string(), narrow)
+}
+
+fn within(text: &str, (precision, scale): (i32, i32)) -> Fitted {
+    if !decimal::is_finite(text) {
+        return keep_if(text == "NaN", Misfit::OutOfRange);
+    }
+    let Some((first, last)) = decimal::magnitudes(text) else { return Ok(None) };
+    keep_if(first < i64::from(precision) - i64::from(scale), Misfit::OutOfRange)?;
+    keep_if(last >= -i64::from(scale), Misfit::LosesDigits)
+}
+
+fn no_finer_than(nanos: i128, digits: u8) -> Fitted {
+    keep_if(nanos % 10i128.pow(9 - u32::from(digits)) == 0, Misfit::LosesDigits)
+}
+
+fn uuid(text: &str) -> Fitted {
+    let mut buffer = Uuid::encode_buffer();
+    let usual =
+        Uuid::try_parse(text).or(Err(Misfit::Invalid("a UUID")))?.hyphenated().encode_lower(&mut buffer);
+    Ok((usual != text).then(|| Cell::text(&*usual)))
+}
+
+fn escapes_nul(json: &str) -> bool {
+    json.contains("\\u0000") && json.replace("\\\\", "").contains("\\u0000")
+}
+
+impl Misfit {
+    fn fault(self, Column { name, declared, .. }: &Column) -> Box<Fault> {
+        let (class, code, what) = match self {
+            Self::TooLong(count) => {
+                (Class::Truncation, "too_long", format!("has {count} characters, too many for"))
+            }
+            Self::OutOfRange => (Class::Truncation, "out_of_range", "is too large for".into()),
+            Self::LosesDigits => (Class::Truncation, "loses_digits", "would lose digits in".into()),
+            Self::WrongType => (Class::Data, "wrong_type", "cannot be converted to".into()),
+            Self::Nul => {
+                (Class::Data, "nul_character", "holds a NUL character, which cannot be stored in".into())
+            }
+            Self::UnknownLabel => (Class::Data, "unknown_label", "is not a label of".into()),
+            Self::Invalid(expected) => {
+                (Class::Data, "invalid", format!("is not {expected}, as expected for"))
+            }
+        };
+        Fault::new(class, Step::Check, code, format!("the value of `{name}` {what} {declared}"))
+            .in_column(name)
+            .into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fit(cell: Cell, kind: Type) -> Result<String, Misfit> {
+        let converted = Checks { not_null: false, nul: true }.convert(&cell, &kind)?;
+        Ok(converted.unwrap_or(cell).to_text())
+    }
+
+    fn number(text: &str) -> Cell {
+        Cell::Decimal(text.into())
+    }
+
+    #[test]
+    fn numbers_change_type_only_without_loss() {
+        let money = || Type::Decimal { limits: Some((4, 2)) };
+        assert_eq!(fit(number("-99.9900"), money()).unwrap(), "-99.9900");
+        assert_eq!(fit(number("0.001"), money()), Err(Misfit::LosesDigits));
+        assert_eq!(fit(Cell::Int(100), money()), Err(Misfit::OutOfRange));
+        assert_eq!(fit(number("1250"), Type::Decimal { limits: Some((3, -2)) }), Err(Misfit::LosesDigits));
+        assert_eq!(fit(number("-32768.0"), Type::Int { bits: 16 }).unwrap(), "-32768");
+        assert_eq!(fit(Cell::Int(32768), Type::Int { bits: 16 }), Err(Misfit::OutOfRange));
+        assert_eq!(fit(Cell::Float(1.5), Type::BIGINT), Err(Misfit::LosesDigits));
+        assert_eq!(fit(Cell::Int(9_007_199_254_740_993), Type::Float64), Err(Misfit::LosesDigits));
+        assert_eq!(fit(Cell::Float(0.1), Type::Float32).unwrap(), "0.1");
+        for too_fine in [0.123_456_789, 1e-50, 1e39] {
+            assert_eq!(fit(Cell::Float(too_fine), Type::Float32), Err(Misfit::LosesDigits));
+        }
+    }
+
+    #[test]
+    fn times_are_neither_rounded_nor_given_a_zone() {
+        let millis = |zone| Type::Timestamp { digits: 3, zone };
+        assert_eq!(fit(Cell::Timestamp(1_000), millis(Zone::Without)), Err(Misfit::LosesDigits));
+        assert_eq!(fit(Cell::Timestamp(0), millis(Zone::With)), Err(Misfit::WrongType));
+        assert_eq!(fit(Cell::Timestamp(time::SECOND), Type::Date), Err(Misfit::LosesDigits));
+        assert_eq!(fit(Cell::Time(-1), Type::Time { digits: 9 }), Err(Misfit::Invalid("a time of day")));
+    }
+
+    #[test]
+    fn an_escaped_backslash_is_not_the_start_of_a_nul() {
+        let jsonb = || Type::Json { parsed: true };
+        assert_eq!(fit(Cell::text(r#""\u0000""#), jsonb()), Err(Misfit::Nul));
+        assert_eq!(fit(Cell::text(r#""\\u0000""#), jsonb()).unwrap(), r#""\\u0000""#);
+    }
+}

@@ -1,0 +1,257 @@
+//! The net effect of a stretch of the batch, and the set-wise writes that bring it about.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+
+use super::identity::Identity;
+use super::route::Destination;
+use crate::model::{Cell, Table};
+use crate::target::{Find, Rows, Write};
+
+/// What becomes of one row.
+pub struct Net<'a> {
+    pub destination: usize,
+    /// Holds the values by which the row is found. `None` for one that is appended.
+    pub finder: Option<Cow<'a, [Cell]>>,
+    pub existed: bool,
+    /// The row's identity, while `existed` is only a guess.
+    pub guess: Option<Identity>,
+    pub deleted: bool,
+    /// What the row is to hold in the end.
+    pub row: Option<Cow<'a, [Cell]>>,
+    /// The update changes what the row is found by.
+    pub moves: bool,
+    pub is_written: bool,
+    /// No later change can be folded into it.
+    pub is_sealed: bool,
+}
+
+#[derive(Default)]
+pub struct Plan<'a> {
+    pub nets: Vec<Net<'a>>,
+    /// The destination to truncate. Such a plan has no nets.
+    pub emptied: Option<usize>,
+    /// The items that a refusal of this plan could be the fault of.
+    pub involved: Vec<usize>,
+    /// Every version of every row of tables with a secondary unique key, also those folded away.
+    pub versions: Vec<(usize, Cow<'a, [Cell]>)>,
+    /// The destinations in which an update or a delete may free a unique value.
+    pub frees: HashSet<usize>,
+}
+
+/// One statement's worth of a plan.
+pub struct Statement<'a> {
+    pub destination: &'a Destination,
+    pub write: Write<'a>,
+    /// The number of rows that it must affect, if that is known.
+    pub expected: Option<u64>,
+}
+
+/// Rows that go into one statement have the same table, and the same columns to find by and to set.
+type Groups<'a> = BTreeMap<(usize, Vec<usize>, Vec<usize>), Group<'a>>;
+
+#[derive(Default)]
+struct Group<'a> {
+    finders: Vec<&'a [Cell]>,
+    rows: Vec<&'a [Cell]>,
+}
+
+impl Net<'_> {
+    pub fn appended(destination: usize) -> Self {
+        let (finder, guess, row) = (None, None, None);
+        Self {
+            destination,
+            finder,
+            existed: false,
+            guess,
+            deleted: false,
+            row,
+            moves: false,
+            is_written: false,
+            is_sealed: true,
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.row.is_some() || (self.existed && !self.deleted)
+    }
+
+    /// Whether a wrong guess would make the write fail or miss its count, so that there is no need to look.
+    pub fn write_tests_guess(&self, destination: &Destination) -> bool {
+        let is_counted = destination.key.is_unique || destination.key.columns.is_empty();
+        is_counted
+            && match (&self.row, self.existed) {
+                (row, false) => row.is_some(),
+                (_, true) if self.deleted => true,
+                (row, true) => row.as_ref().is_some_and(|row| self.sets_anything(row, destination)),
+            }
+    }
+
+    fn set_columns(
+        &self,
+        row: &[Cell],
+        Destination { key, table, .. }: &Destination,
+    ) -> impl Iterator<Item = usize> + Clone {
+        let is_set = move |column: &usize| {
+            !table.columns[*column].generated && (self.moves || !key.columns.contains(column))
+        };
+        given(row).filter(is_set)
+    }
+
+    fn sets_anything(&self, row: &[Cell], destination: &Destination) -> bool {
+        self.moves
+            || self.set_columns(row, destination).any(|column| !destination.table.columns[column].immutable)
+    }
+
+    fn find_columns(&self, destination: &Destination) -> impl Iterator<Item = usize> + Clone {
+        let whole_row = self.finder.as_deref().filter(|_| destination.key.columns.is_empty());
+        destination.key.columns.iter().copied().chain(given(whole_row.unwrap_or_default()))
+    }
+}
+
+impl<'a> Plan<'a> {
+    pub fn add(&mut self, net: Net<'a>) -> usize {
+        self.nets.push(net);
+        self.nets.len() - 1
+    }
+
+    /// Deletes come first, children before parents; then updates and inserts, parents before children.
+    pub fn statements<'p>(&'p self, destinations: &'p [Destination]) -> Vec<Statement<'p>> {
+        if let Some(emptied) = self.emptied {
+            return vec![Statement {
+                destination: &destinations[emptied],
+                write: Write::DeleteAll,
+                expected: None,
+            }];
+        }
+        let [mut deletes, mut updates, mut inserts] = [(); 3].map(|()| Grouper::default());
+        for net in &self.nets {
+            let (destination, finder) =
+                (&destinations[net.destination], net.finder.as_deref().unwrap_or_default());
+            if net.existed && net.deleted {
+                deletes.add(net.destination, net.find_columns(destination), finder, given(&[]), &[]);
+            }
+            match net.row.as_deref() {
+                Some(row) if net.deleted || !net.existed => {
+                    let columns = given(row).filter(|column| !destination.table.columns[*column].generated);
+                    inserts.add(net.destination, given(&[]), &[], columns, row);
+                }
+                Some(row) if net.sets_anything(row, destination) => {
+                    updates.add(
+                        net.destination,
+                        net.find_columns(destination),
+                        finder,
+                        net.set_columns(row, destination),
+                        row,
+                    );
+                }
+                _ => {}
+            }
+        }
+        let mut statements = Vec::new();
+        for (turn, groups) in [deletes, updates, inserts].into_iter().enumerate() {
+            for ((destination, by, columns), Group { finders, rows }) in groups.finish() {
+                let (destination, count) = (&destinations[destination], rows.len() as u64);
+                let (find, set) = (find(destination, by, finders), Rows { columns, rows });
+                let depth = depth(destination, destinations);
+                let is_counted = destination.key.is_unique || find.one_twin;
+                let (order, write, is_counted) = match turn {
+                    0 => (-1 - depth, Write::Delete(find), is_counted),
+                    1 => (depth, Write::Update { find, set }, is_counted),
+                    _ => (depth, Write::Insert(set), true),
+                };
+                statements
+                    .push((order, Statement { destination, write, expected: is_counted.then_some(count) }));
+            }
+        }
+        statements.sort_by_key(|(order, _)| *order);
+        statements.into_iter().map(|(_, statement)| statement).collect()
+    }
+}
+
+/// Groups nets into one query for each table and set of columns. Returns each query with its nets.
+pub fn lookups<'p>(
+    nets: Vec<&'p Net<'p>>,
+    destinations: &'p [Destination],
+) -> Vec<(Find<'p>, Vec<&'p Net<'p>>)> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for net in nets {
+        let destination = &destinations[net.destination];
+        let by: Vec<_> =
+            if destination.key.columns.is_empty() { net.find_columns(destination).collect() } else { vec![] };
+        groups.entry((net.destination, by)).or_default().push(net);
+    }
+    let lookup = |nets: Vec<&'p Net<'p>>| {
+        let destination = &destinations[nets[0].destination];
+        let finders = nets.iter().map(|net| net.finder.as_deref().unwrap_or_default()).collect();
+        (find(destination, nets[0].find_columns(destination).collect(), finders), nets)
+    };
+    groups.into_values().map(lookup).collect()
+}
+
+fn find<'a>(destination: &Destination, columns: Vec<usize>, rows: Vec<&'a [Cell]>) -> Find<'a> {
+    Find { by: Rows { columns, rows }, one_twin: destination.key.columns.is_empty() }
+}
+
+fn given(row: &[Cell]) -> impl Iterator<Item = usize> + Clone {
+    row.iter().enumerate().filter(|(_, cell)| cell.is_given()).map(|(column, _)| column)
+}
+
+/// The length of the longest chain of foreign keys that starts at a table. A cycle ends it at some point.
+fn depth(destination: &Destination, all: &[Destination]) -> isize {
+    let mut level = vec![&destination.table];
+    for depth in 0..all.len() {
+        let is_parent = |table: &&Table| {
+            level.iter().any(|child| child.name != table.name && child.parents.contains(&table.name))
+        };
+        level = all.iter().map(|other| &other.table).filter(is_parent).collect();
+        if level.is_empty() {
+            return depth as isize;
+        }
+    }
+    all.len() as isize
+}
+
+/// Sorts rows into groups. Most belong to the same group as the one before, which costs no allocation.
+#[derive(Default)]
+struct Grouper<'a> {
+    groups: Groups<'a>,
+    key: (usize, Vec<usize>, Vec<usize>),
+    current: Group<'a>,
+}
+
+impl<'a> Grouper<'a> {
+    fn add(
+        &mut self,
+        destination: usize,
+        by: impl Iterator<Item = usize> + Clone,
+        finder: &'a [Cell],
+        set: impl Iterator<Item = usize> + Clone,
+        row: &'a [Cell],
+    ) {
+        let (last, last_by, last_set) = &self.key;
+        if *last != destination
+            || !by.clone().eq(last_by.iter().copied())
+            || !set.clone().eq(last_set.iter().copied())
+        {
+            self.switch_to((destination, by.collect(), set.collect()));
+        }
+        self.current.finders.push(finder);
+        self.current.rows.push(row);
+    }
+
+    fn switch_to(&mut self, key: (usize, Vec<usize>, Vec<usize>)) {
+        let group = std::mem::replace(&mut self.current, self.groups.remove(&key).unwrap_or_default());
+        let last = std::mem::replace(&mut self.key, key);
+        if !group.rows.is_empty() {
+            self.groups.insert(last, group);
+        }
+    }
+
+    fn finish(mut self) -> Groups<'a> {
+        self.switch_to(Default::default());
+        self.groups
+    }
+}

@@ -1,0 +1,167 @@
+//! What came of a batch, for the pipeline to commit and announce.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::bad_batch::Verdict;
+use super::books::{Books, Ruling};
+use super::job::Job;
+use crate::ledger::{Behind, KnownRoute};
+use crate::model::{Counts, Fault, Finding, Halt, Hold, HoldKind, Partition, Record, Waiver, named_enum};
+use crate::policy::Action;
+
+named_enum! {
+    Outcome {
+        Applied = "applied",
+        Filtered = "filtered",
+        Ignored = "ignored",
+        Parked = "parked",
+        /// It stays in the source until its table catches up.
+        Deferred = "deferred",
+        /// It is not this batch's: it has had its outcome, or its table is further behind.
+        Passed = "passed",
+    }
+}
+
+#[derive(Default)]
+pub struct Report {
+    /// How many entries, from the first, have their outcome.
+    pub settled: usize,
+    /// By table; the empty name stands for none.
+    pub outcomes: BTreeMap<(String, Outcome), u64>,
+    pub counts: BTreeMap<String, Counts>,
+    pub errors: Vec<Incident>,
+    /// For each partition and source table, its first record that was deferred.
+    pub deferred: Vec<(Partition, Behind)>,
+    pub holds: BTreeMap<String, Hold>,
+    pub stop: Option<Halt>,
+}
+
+/// An error whose action takes effect with this batch.
+pub struct Incident {
+    pub id: String,
+    pub record: Record,
+    pub table: String,
+    pub fault: Box<Fault>,
+    pub action: Action,
+    /// The threshold that this very error has reached.
+    pub escalation: Option<String>,
+}
+
+/// Also returns the routes that the batch has taken, with a new mark where a follow-up is due.
+pub fn compile(job: &Job, books: &Books, verdict: Verdict) -> (Report, Vec<KnownRoute>) {
+    let mut report = Report { settled: books.next(), ..Report::default() };
+    let routes = tally(job, books, &mut report);
+    for ruling in &books.rulings {
+        let (table, decision) = (&job.destination(ruling.item).label, ruling.decision);
+        let counted = report.counts.entry(table.clone()).or_default();
+        *counted += decision.counted;
+        let mut total = job.scene.counts.get(table).copied().unwrap_or_default();
+        total += *counted;
+        let count = if ruling.fault.class.is_conflict() { total.conflicts } else { total.data };
+        let threshold = decision.threshold.map(|(setting, limit)| format!("`{setting}: {limit}` is reached"));
+        let is_first =
+            decision.action > Action::Log || decision.threshold.is_some_and(|(_, limit)| limit == count);
+        report
+            .errors
+            .push(Incident { escalation: threshold.clone().filter(|_| is_first), ..incident(job, ruling) });
+        let halt = || {
+            let why = threshold.unwrap_or_else(|| {
+                format!("the action for `{}` is `{}`", ruling.fault.class, decision.action)
+            });
+            let reason = format!("the record at {}: {} ({why})", job.origin(ruling.item), ruling.fault);
+            Halt::new(reason, vec![finding(job, ruling)])
+        };
+        match decision.action {
+            Action::Stop => report.stop = Some(halt()),
+            Action::Suspend => {
+                _ = report
+                    .holds
+                    .insert(table.clone(), Hold { kind: HoldKind::Suspended, halt: halt(), batch: vec![] })
+            }
+            _ => {}
+        }
+    }
+    report.counts.retain(|_, counts| !counts.is_zero());
+    for (destination, faults) in verdict.unreleased {
+        let table = &job.destinations[destination].label;
+        report.holds.insert(table.clone(), unreleased(job, table, &faults));
+    }
+    if let Some((reason, faults)) = verdict.cancelled {
+        report.stop = Some(Halt::new(reason, faults.iter().map(|ruling| finding(job, ruling)).collect()));
+        report.errors =
+            faults.iter().map(|ruling| Incident { action: Action::Stop, ..incident(job, ruling) }).collect();
+    }
+    (report, routes)
+}
+
+fn tally(job: &Job, books: &Books, report: &mut Report) -> Vec<KnownRoute> {
+    let mut tallies = HashMap::<(usize, i32), ([u64; Outcome::ALL.len()], usize)>::default();
+    for (index, (item, outcome)) in job.items.iter().zip(&books.outcomes).enumerate() {
+        let record = &item.entry.record;
+        let (tally, last) = tallies.entry((item.route, record.origin.partition.index)).or_default();
+        tally[*outcome as usize] += 1;
+        *last = index;
+        if *outcome == Outcome::Deferred && tally[*outcome as usize] == 1 {
+            let (source, table) = ((*job.route(index).source).clone(), job.destination(index).label.clone());
+            let behind = Behind {
+                source,
+                table,
+                offset: record.origin.offset,
+                last_delete: None,
+                timestamp: record.timestamp,
+            };
+            report.deferred.push((record.origin.partition.clone(), behind));
+        }
+    }
+    let mut routes = Vec::new();
+    for (tally, last) in tallies.into_values() {
+        let (route, table) = (job.route(last), &job.destination(last).label);
+        for outcome in Outcome::ALL.iter().filter(|outcome| tally[**outcome as usize] > 0) {
+            *report.outcomes.entry((table.clone(), *outcome)).or_default() += tally[*outcome as usize];
+        }
+        if route.fault.is_none() && !route.topic.is_empty() {
+            let is_due = route.rules.settings.follow_up.is_some() && tally[Outcome::Applied as usize] > 0;
+            let (partition, source) = (job.origin(last).partition.clone(), (*route.source).clone());
+            let change_mark = if is_due { fastrand::i64(1..1 << 40) } else { 0 };
+            routes.push(KnownRoute { partition, source, table: table.clone(), change_mark });
+        }
+    }
+    routes
+}
+
+fn unreleased(job: &Job, table: &str, faults: &[Ruling]) -> Hold {
+    let items = (0..job.items.len()).filter(|item| job.destination(*item).label == table);
+    let ends: BTreeMap<_, _> =
+        items.map(|item| (&job.origin(item).partition, job.origin(item).offset + 1)).collect();
+    let release = |(partition, end): (&Partition, i64)| Waiver::Release {
+        table: table.into(),
+        partition: partition.clone(),
+        end,
+    };
+    let reason = format!("a batch has bad records ({}), and `on_bad_batch` is `await_release`", faults.len());
+    let halt = Halt::new(reason, faults.iter().map(|ruling| finding(job, ruling)).collect());
+    Hold { kind: HoldKind::Unreleased, halt, batch: ends.into_iter().map(release).collect() }
+}
+
+fn incident(job: &Job, ruling: &Ruling) -> Incident {
+    Incident {
+        id: job.scene.exception_id(job.origin(ruling.item)),
+        record: job.items[ruling.item].entry.record.clone(),
+        table: job.destination(ruling.item).label.clone(),
+        fault: ruling.fault.clone(),
+        action: ruling.decision.action,
+        escalation: None,
+    }
+}
+
+fn finding(job: &Job, Ruling { item, fault, .. }: &Ruling) -> Finding {
+    Finding {
+        origin: job.origin(*item).clone(),
+        table: Some(job.destination(*item).label.clone()).filter(|label| !label.is_empty()),
+        class: fault.class,
+        column: fault.column.clone(),
+        message: fault.message.clone(),
+    }
+}

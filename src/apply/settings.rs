@@ -1,0 +1,102 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::format::Format;
+use crate::model::{Bounded, Period, Size, SourceTable};
+use crate::policy::{ErrorSettings, Mode, Policy, Resolved};
+
+type Count = Bounded<1, 1_000_000>;
+
+/// The topology's `apply`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default)]
+pub struct ApplySettings {
+    pub mode: Mode,
+    pub optimize_inserts: bool,
+    pub batch_size: Count,
+    pub batch_bytes: Size,
+    /// How long a batch waits for more records when there are none to be read.
+    pub batch_wait: Period,
+    pub bulk_size: Option<Count>,
+}
+
+impl Default for ApplySettings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            optimize_inserts: false,
+            batch_size: Bounded(10_000),
+            batch_bytes: Size(16 << 20),
+            batch_wait: Period(Duration::from_millis(20)),
+            bulk_size: None,
+        }
+    }
+}
+
+/// One entry of the topology's `tables`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct TableSettings {
+    pub into: Option<String>,
+    pub key: Vec<String>,
+    pub skip: bool,
+    pub errors: ErrorSettings,
+    pub follow_up: Option<FollowUp>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct FollowUp {
+    pub statement: String,
+    #[serde(default)]
+    pub every: Period,
+}
+
+#[derive(Debug, Clone)]
+pub struct TableRules {
+    /// As the topology spells it. Empty for the rules of unlisted tables.
+    pub name: String,
+    pub settings: TableSettings,
+    pub errors: Resolved,
+}
+
+impl TableRules {
+    pub fn policy(&self) -> &Policy {
+        &self.errors.policy
+    }
+
+    /// The table that the name alone suggests, for when no record of it has been seen.
+    pub fn source(&self) -> SourceTable {
+        SourceTable::guess(&self.name)
+    }
+}
+
+/// All that the topology says about applying, checked.
+#[derive(Debug, Clone)]
+pub struct Rulebook {
+    pub apply: ApplySettings,
+    pub format: Format,
+    pub same_types: bool,
+    pub table_name: String,
+    pub unlisted: Arc<TableRules>,
+    pub tables: Vec<Arc<TableRules>>,
+}
+
+impl Rulebook {
+    pub fn task_policy(&self) -> &Policy {
+        self.unlisted.policy()
+    }
+
+    pub fn rules_for(&self, source: &SourceTable) -> &Arc<TableRules> {
+        let spellings = source.spellings();
+        let find = |is: &dyn Fn(&str, &str) -> bool| {
+            spellings.iter().find_map(|spelling| self.tables.iter().find(|rules| is(&rules.name, spelling)))
+        };
+        let last_part = |name: &'_ str| name.rsplit('.').next().unwrap_or_default().to_owned();
+        find(&|name, spelling| name == spelling)
+            .or_else(|| find(&|name, spelling| name.to_lowercase() == spelling.to_lowercase()))
+            .or_else(|| find(&|name, _| source.guessed && source.answers_to(&last_part(name))))
+            .unwrap_or(&self.unlisted)
+    }
+}

@@ -1,0 +1,147 @@
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::ledger::{ExceptionFilter, ParkedState};
+use crate::model::Class;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done, or shut down cleanly
+  1  failed
+  2  bad command line or topology
+  3  the task is stopped and needs `resume`
+  4  a bounded run ended with a table suspended or unreleased";
+
+/// Applies change records from Kafka to a database, exactly once.
+#[derive(Parser)]
+#[command(name = "sluicegate", version, after_help = EXIT_CODES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the product on an in-process broker and SQLite
+    Demo {
+        /// Where to keep its files [default: a new temporary folder]
+        #[arg(long, value_name = "FOLDER")]
+        dir: Option<PathBuf>,
+    },
+    /// Report every problem of a topology, then each table's effective policy
+    Check {
+        topology: PathBuf,
+        /// Read only the files; do not connect to Kafka or the target
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Run one member of the task's consumer group
+    Run(Run),
+    /// Show the state of the task and its tables
+    Status {
+        topology: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Work with the records that were rejected
+    #[command(subcommand)]
+    Exceptions(Exceptions),
+    /// Stop every member, until `resume`
+    Stop { topology: PathBuf },
+    /// Lift a stop and every suspension, and set the error counters to zero
+    Resume {
+        topology: PathBuf,
+        /// Resume only this table
+        #[arg(long)]
+        table: Option<String>,
+        /// Log the record that caused the halt as an exception, and go on
+        #[arg(long)]
+        skip: bool,
+    },
+    /// Apply the sound records of a table that awaits release, and log the bad ones
+    Release {
+        topology: PathBuf,
+        /// The table to release
+        #[arg(long)]
+        table: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Run {
+    pub topology: PathBuf,
+    /// End once everything that is in the topics now has its outcome
+    #[arg(long)]
+    pub until_idle: bool,
+    /// Read a dump in the format of `kcat -J` instead of Kafka; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
+    /// What to do when the task is stopped
+    #[arg(long, value_enum, default_value = "exit")]
+    pub on_stop: OnStop,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum OnStop {
+    /// Exit with code 3
+    Exit,
+    /// Stay alive until `resume`
+    Wait,
+}
+
+#[derive(Subcommand)]
+pub enum Exceptions {
+    /// List exceptions, by default the open ones
+    List {
+        #[command(flatten)]
+        selection: Selection,
+        /// Print one JSON object on each line
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Selection {
+    pub topology: PathBuf,
+    /// Only the exceptions with these ids
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Only those of this table
+    #[arg(long)]
+    pub table: Vec<String>,
+    /// Only those of this class, such as truncation or data
+    #[arg(long, value_delimiter = ',')]
+    pub class: Vec<Class>,
+    /// open, held, replayed, superseded, discarded, or all
+    #[arg(long, value_delimiter = ',', value_parser = state)]
+    pub state: Vec<States>,
+}
+
+#[derive(Clone)]
+pub struct States(Vec<ParkedState>);
+
+fn state(text: &str) -> Result<States, String> {
+    if text == "all" {
+        Ok(States(ParkedState::ALL.into()))
+    } else {
+        text.parse().map(|one| States(vec![one]))
+    }
+}
+
+impl Selection {
+    pub fn filter(&self) -> ExceptionFilter {
+        let mut states: Vec<_> = self.state.iter().flat_map(|states| states.0.clone()).collect();
+        if states.is_empty() && self.ids.is_empty() {
+            states.push(ParkedState::Open);
+        }
+        ExceptionFilter {
+            ids: self.ids.clone(),
+            states,
+            tables: self.table.clone(),
+            classes: self.class.clone(),
+        }
+    }
+}

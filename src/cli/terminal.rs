@@ -1,0 +1,58 @@
+//! Text for a terminal. Names and messages come from records, so none may carry a control sequence.
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+
+use comfy_table::{ContentArrangement, Table, presets};
+use tracing_subscriber::EnvFilter;
+
+pub fn start_log(default_level: &str) {
+    let filter = EnvFilter::try_from_env("SLUICEGATE_LOG")
+        .unwrap_or_else(|_| format!("sluicegate={default_level}").into());
+    let log =
+        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    log.with_ansi(std::io::stderr().is_terminal()).init();
+}
+
+fn printable(text: &str) -> String {
+    let escape =
+        |c: char| if c.is_control() && c != '\n' { c.escape_default().collect() } else { c.to_string() };
+    if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.into() }
+}
+
+/// A reader that has gone, such as `head`, ends the command quietly.
+pub fn say(text: impl AsRef<str>) {
+    if writeln!(std::io::stdout(), "{}", printable(text.as_ref())).is_err() {
+        std::process::exit(0);
+    }
+}
+
+pub fn say_json(value: &impl serde::Serialize) {
+    if writeln!(std::io::stdout(), "{}", serde_json::to_string(value).expect("plain data")).is_err() {
+        std::process::exit(0);
+    }
+}
+
+pub fn complain(text: impl AsRef<str>) {
+    _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));
+}
+
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_header(heading);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).replace('\n', "\\n"))));
+    table.trim_fmt()
+}
+
+/// As it can be pasted into a shell.
+pub fn word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "._-/:".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+pub fn command(verb: &str, topology: &Path) -> String {
+    format!("sluicegate {verb} {}", word(&topology.display().to_string()))
+}

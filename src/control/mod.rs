@@ -1,0 +1,10 @@
+//! What holds the group together: runs, the control topic, and the outbox's way to Kafka.
+
+mod health;
+mod listener;
+mod publisher;
+pub mod runs;
+
+pub use health::{Health, OUTAGE_LASTS};
+pub use listener::{Listener, recent_events};
+pub use publisher::Publisher;

@@ -1,0 +1,117 @@
+//! Takes one lane of the outbox to Kafka, exactly once.
+//!
+//! Messages go in a Kafka transaction together with a receipt that names them, and then leave the
+//! outbox. Whoever opens the lane next first removes what the last receipt names. So any member or
+//! command may publish; that only one does as a rule merely keeps them from fencing each other.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::kafka::{Cluster, Post, PostError, Result, blocking};
+use crate::ledger::{Lane, Ledger, Message};
+use crate::model::Failure;
+use crate::pipeline::letters;
+use crate::target::Target;
+
+const MOST_BYTES: usize = 4 << 20;
+/// Even a letter with nothing but our own headers has been refused after this many tries.
+const MOST_SHORTENINGS: u32 = 2;
+
+pub struct Publisher {
+    lane: Lane,
+    ledger: Ledger,
+    cluster: Arc<Cluster>,
+    post: Option<Post>,
+    existing_topics: BTreeSet<String>,
+    /// It shrinks until a message that is too large for its topic goes alone.
+    max_bytes: usize,
+    shortenings: u32,
+}
+
+impl Publisher {
+    pub fn new(lane: Lane, ledger: &Ledger, cluster: &Arc<Cluster>) -> Self {
+        let (ledger, cluster) = (ledger.clone(), cluster.clone());
+        Self {
+            lane,
+            ledger,
+            cluster,
+            post: None,
+            existing_topics: BTreeSet::new(),
+            max_bytes: MOST_BYTES,
+            shortenings: 0,
+        }
+    }
+
+    /// Leaves the lane to someone else.
+    pub fn close(&mut self) {
+        if let Some(post) = self.post.take() {
+            tokio::task::spawn_blocking(move || drop(post));
+        }
+    }
+
+    /// Publishes the oldest messages. `false` if there were none.
+    pub async fn publish(&mut self, target: &mut dyn Target) -> Result<bool> {
+        let outcome = self.try_publish(target).await;
+        if outcome.is_err() {
+            self.close();
+            self.existing_topics.clear();
+        }
+        outcome
+    }
+
+    async fn try_publish(&mut self, target: &mut dyn Target) -> Result<bool> {
+        if self.post.is_none() {
+            self.ensure([self.cluster.own.control.clone()].into()).await?;
+            let (cluster, lane) = (self.cluster.clone(), self.lane);
+            let (post, receipt) = blocking(move || Post::open(&cluster, lane)).await?;
+            self.post = Some(post);
+            if let Ok(receipt) = serde_json::from_str(&receipt) {
+                self.ledger.acknowledge(target, lane, &receipt).await?;
+            }
+        }
+        let (receipt, mut messages) = self.ledger.collect(target, self.lane, self.max_bytes).await?;
+        if messages.is_empty() {
+            return Ok(false);
+        }
+        self.ensure(messages.iter().map(|message| message.topic.clone()).collect()).await?;
+        if self.shortenings > 0 {
+            messages[0] = letters::shorten(&messages[0], self.shortenings);
+        }
+        let (count, bytes, topic) =
+            (messages.len(), messages.iter().map(Message::size).sum::<usize>(), messages[0].topic.clone());
+        let (post, text) =
+            (self.post.take().expect("opened above"), serde_json::to_string(&receipt).expect("plain data"));
+        match blocking(move || post.send(&messages, &text).map(|()| post)).await {
+            Ok(post) => {
+                self.post = Some(post);
+                (self.max_bytes, self.shortenings) = (MOST_BYTES.min(2 * self.max_bytes.max(bytes)), 0);
+                self.ledger.acknowledge(target, self.lane, &receipt).await?;
+            }
+            Err(PostError::TooLarge) if count > 1 => self.max_bytes = bytes / 2,
+            Err(PostError::TooLarge) if self.lane == Lane::Letters && self.shortenings < MOST_SHORTENINGS => {
+                (self.max_bytes, self.shortenings) = (0, self.shortenings + 1);
+            }
+            Err(error) => {
+                // When the topic takes letters again, it may take this one whole.
+                self.shortenings = 0;
+                let too_small = || {
+                    Failure::Outage(format!(
+                        "cannot publish to `{topic}`: its max.message.bytes is too small"
+                    ))
+                };
+                return Err(if let PostError::Other(failure) = error { failure } else { too_small() });
+            }
+        }
+        Ok(true)
+    }
+
+    async fn ensure(&mut self, mut topics: BTreeSet<String>) -> Result<()> {
+        topics.retain(|topic| !self.existing_topics.contains(topic));
+        if !topics.is_empty() {
+            let (cluster, names) = (self.cluster.clone(), topics.clone());
+            blocking(move || cluster.ensure(&names.iter().map(String::as_str).collect::<Vec<_>>())).await?;
+            self.existing_topics.extend(topics);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! JSON into cells, sharing the record's bytes and keeping every digit.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::Bytes;
+use bytestring::ByteString;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::Unreadable;
+use crate::model::{Cell, decimal};
+
+/// Arrays nested deeper than this stay JSON text.
+const MAX_ARRAY_DEPTH: usize = 8;
+
+pub fn as_text(bytes: Bytes) -> Result<ByteString, Unreadable> {
+    let first = bytes.first().copied();
+    match (first, ByteString::try_from(bytes)) {
+        (None, _) => Err("is empty".into()),
+        (Some(0), _) => Err("starts with a zero byte, as Avro does, and is not JSON".into()),
+        (_, Err(error)) => Err(Unreadable(format!("is not UTF-8 (at byte {})", error.valid_up_to()))),
+        (_, Ok(text)) => Ok(text),
+    }
+}
+
+/// A string that is borrowed unless it has escapes.
+#[derive(serde::Deserialize, Default, PartialEq)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+/// An object's members in order, their values not yet read.
+pub struct Members<'a>(pub Vec<(Text<'a>, &'a RawValue)>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Collect;
+
+        impl<'de> Visitor<'de> for Collect {
+            type Value = Members<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut members = Vec::with_capacity(16);
+                while let Some(member) = map.next_entry()? {
+                    members.push(member);
+                }
+                Ok(Members(members))
+            }
+        }
+
+        deserializer.deserialize_map(Collect)
+    }
+}
+
+/// The cell that JSON alone makes of `value`, which lies within `document`.
+pub fn cell(document: &ByteString, value: &RawValue) -> Cell {
+    nested_cell(document, value.get(), 0)
+}
+
+fn nested_cell(document: &ByteString, text: &str, depth: usize) -> Cell {
+    match text.as_bytes()[0] {
+        b'n' => Cell::Null,
+        b't' => Cell::Bool(true),
+        b'f' => Cell::Bool(false),
+        b'"' if memchr::memchr(b'\\', text.as_bytes()).is_none() => {
+            Cell::Text(document.slice_ref(&text[1..text.len() - 1]))
+        }
+        b'"' => serde_json::from_str::<String>(text).map_or(Cell::Invalid("valid Unicode"), Cell::text),
+        b'[' if depth < MAX_ARRAY_DEPTH => match serde_json::from_str::<Vec<&RawValue>>(text) {
+            Ok(items) => {
+                Cell::Array(items.iter().map(|i| nested_cell(document, i.get(), depth + 1)).collect())
+            }
+            Err(_) => Cell::Invalid("an array"),
+        },
+        b'[' | b'{' => Cell::Json(document.slice_ref(text)),
+        _ => number(document, text),
+    }
+}
+
+fn number(document: &ByteString, text: &str) -> Cell {
+    if let Ok(value) = text.parse() {
+        Cell::Int(value)
+    } else if !text.contains(['e', 'E']) {
+        Cell::Decimal(document.slice_ref(text))
+    } else {
+        decimal::parse(text)
+            .map_or(Cell::Invalid("a number within range"), |plain| Cell::Decimal(plain.into()))
+    }
+}

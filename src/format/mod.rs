@@ -1,0 +1,55 @@
+//! Wire formats: each turns a record's bytes into a change. None does I/O.
+
+pub mod debezium;
+mod json;
+
+use crate::model::{Class, Content, Fault, Record, Step, named_enum};
+
+named_enum! {
+    #[derive(Default)]
+    Format {
+        #[default]
+        Debezium = "debezium",
+    }
+}
+
+/// It remembers the schemas and shapes that it has seen, which changes its speed and never its answer.
+pub trait Decoder: Send {
+    fn decode(&mut self, record: &Record) -> Content;
+}
+
+impl Format {
+    pub fn decoder(self) -> Box<dyn Decoder> {
+        match self {
+            Self::Debezium => Box::<debezium::Debezium>::default(),
+        }
+    }
+}
+
+/// Why some bytes are not a change. It never quotes them.
+#[derive(Debug)]
+struct Unreadable(String);
+
+impl Unreadable {
+    fn into_content(self, part: &str) -> Content {
+        let message = format!("the record's {part} {}", self.0);
+        Content::Undecodable(Fault::new(Class::Undecodable, Step::Decode, "undecodable", message).into())
+    }
+}
+
+impl From<&str> for Unreadable {
+    fn from(reason: &str) -> Self {
+        Self(reason.into())
+    }
+}
+
+impl From<serde_json::Error> for Unreadable {
+    fn from(error: serde_json::Error) -> Self {
+        let what = match error.classify() {
+            serde_json::error::Category::Eof => "is JSON that is cut off",
+            serde_json::error::Category::Data => "is JSON of another shape than the format's",
+            _ => "is not valid JSON",
+        };
+        Self(format!("{what} (at byte {})", error.column()))
+    }
+}

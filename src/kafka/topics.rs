@@ -1,0 +1,135 @@
+//! The topics that a task reads, and its own.
+
+use std::time::Duration;
+
+use regex::Regex;
+use serde::Deserialize;
+
+use crate::model::{Period, named_enum};
+
+const MAX_NAME: usize = 249;
+const TABLE: &str = "{table}";
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default)]
+pub struct DeadLetterSettings {
+    pub topic: Option<String>,
+    pub opaque_topic: Option<String>,
+    pub retention: Period,
+    pub payload: Payload,
+}
+
+impl Default for DeadLetterSettings {
+    fn default() -> Self {
+        Self {
+            topic: None,
+            opaque_topic: None,
+            retention: Period(Duration::from_secs(30 * 86_400)),
+            payload: Payload::Full,
+        }
+    }
+}
+
+named_enum! {
+    Payload {
+        Full = "full",
+        /// Row data stays out of Kafka.
+        None = "none",
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct ControlSettings {
+    pub topic: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct OwnTopics {
+    /// It may hold `{table}`.
+    pub letters: String,
+    pub opaque: String,
+    pub control: String,
+    pub retention: Duration,
+    pub payload: Payload,
+}
+
+impl OwnTopics {
+    pub fn new(task: &str, letters: DeadLetterSettings, control: ControlSettings) -> Self {
+        Self {
+            letters: letters.topic.unwrap_or_else(|| format!("{task}.dlq")),
+            opaque: letters.opaque_topic.unwrap_or_else(|| format!("{task}.dlq.opaque")),
+            control: control.topic.unwrap_or_else(|| format!("{task}.control")),
+            retention: letters.retention.0,
+            payload: letters.payload,
+        }
+    }
+
+    /// A table's name is cut down to what a topic's name may hold.
+    pub fn letters_of(&self, table: &str) -> String {
+        let room = MAX_NAME.saturating_sub(self.letters.len());
+        let table: String = table.chars().map(|c| if is_legal(c) { c } else { '_' }).take(room).collect();
+        self.letters.replace(TABLE, &table)
+    }
+
+    /// Those whose names do not depend on a table.
+    pub fn fixed(&self) -> impl Iterator<Item = &str> {
+        [&self.control, &self.opaque, &self.letters]
+            .into_iter()
+            .map(String::as_str)
+            .filter(|name| !name.contains(TABLE))
+    }
+
+    pub fn holds_letters(&self, topic: &str) -> bool {
+        let is_of_table =
+            |(start, end): (&str, &str)| topic.starts_with(start) && topic[start.len()..].ends_with(end);
+        topic != self.control
+            && (topic == self.opaque
+                || topic == self.letters
+                || self.letters.split_once(TABLE).is_some_and(is_of_table))
+    }
+
+    pub fn includes(&self, topic: &str) -> bool {
+        topic == self.control || self.holds_letters(topic)
+    }
+
+    pub(super) fn configuration(&self, topic: &str) -> Vec<(&'static str, String)> {
+        if topic == self.control {
+            let hour = || "3600000".to_string();
+            return vec![
+                ("cleanup.policy", "compact".into()),
+                ("segment.ms", hour()),
+                ("min.compaction.lag.ms", hour()),
+            ];
+        }
+        // With its added headers, a letter is larger than the record that it is about.
+        vec![
+            ("retention.ms", self.retention.as_millis().to_string()),
+            ("max.message.bytes", (8 << 20).to_string()),
+        ]
+    }
+}
+
+/// `source.topics`.
+#[derive(Debug, Clone, Default)]
+pub struct Subscription {
+    pub names: Vec<String>,
+    pub patterns: Vec<Regex>,
+}
+
+impl Subscription {
+    /// A pattern never takes the task's own topics, nor Kafka's.
+    pub fn takes(&self, topic: &str, own: &OwnTopics) -> bool {
+        self.names.iter().any(|name| name == topic)
+            || (!topic.starts_with("__")
+                && !own.includes(topic)
+                && self.patterns.iter().any(|p| p.is_match(topic)))
+    }
+}
+
+pub fn is_topic_name(name: &str) -> bool {
+    (1..=MAX_NAME).contains(&name.len()) && name.chars().all(is_legal) && name != "." && name != ".."
+}
+
+fn is_legal(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
+}

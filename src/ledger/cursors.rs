@@ -1,0 +1,156 @@
+//! How far each partition has got. Taking a cursor raises its epoch, which fences its last owner.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::schema::cursors::*;
+use super::{Ledger, from_json, insert, int, json, optional, select, string, text, update};
+use crate::model::{Cell, Extent, Failure, Partition, Position, Row, SourceTable, named_enum};
+use crate::target::{Result, Target};
+
+named_enum! {
+    /// Positions in dumps are kept apart from those in Kafka.
+    Log {
+        Kafka = "kafka",
+        Dump = "dump",
+    }
+}
+
+pub type Cursors = BTreeMap<Partition, Cursor>;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Cursor {
+    pub topic_id: String,
+    pub epoch: i64,
+    pub owner: String,
+    pub position: Position,
+    /// Below this offset the target may have the changes already, so none is a conflict.
+    pub upserts_until: i64,
+    /// Each is lower than `position`.
+    pub behind: Vec<Behind>,
+}
+
+/// A table whose records are still to be applied from an earlier position on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Behind {
+    /// It goes by the source's name, since the repair may be to send it to another target table.
+    pub source: SourceTable,
+    pub table: String,
+    pub offset: i64,
+    pub last_delete: Option<i64>,
+    /// That of the record at `offset`, which tells when retention will delete it.
+    pub timestamp: Option<i64>,
+}
+
+impl Behind {
+    pub fn position(&self) -> Position {
+        Position { offset: self.offset, last_delete: self.last_delete, last_record: None }
+    }
+}
+
+impl Cursor {
+    pub fn at(offset: i64, extent: &Extent) -> Self {
+        Self { topic_id: extent.topic_id.clone(), position: Position::at(offset), ..Self::default() }
+    }
+
+    /// The lowest offset that some table still needs.
+    pub fn lowest(&self) -> i64 {
+        self.behind.iter().map(|behind| behind.offset).fold(self.position.offset, i64::min)
+    }
+}
+
+impl Ledger {
+    pub async fn cursors(&self, target: &mut dyn Target, log: Log) -> Result<Cursors> {
+        let rows = select(target, &self.query(&self.tables.cursors).with(LOG, text(log.name()))).await?;
+        let read = |row: &Row| {
+            let cursor = Cursor {
+                topic_id: string(&row[TOPIC_ID]).into(),
+                epoch: int(&row[EPOCH]),
+                owner: string(&row[OWNER]).into(),
+                position: Position {
+                    offset: int(&row[OFFSET]),
+                    last_delete: row[LAST_DELETE].as_int(),
+                    last_record: row[LAST_RECORD].as_int(),
+                },
+                upserts_until: int(&row[UPSERTS_UNTIL]),
+                behind: from_json(&row[BEHIND])?,
+            };
+            Ok((Partition::new(string(&row[TOPIC]), int(&row[PARTITION]) as i32), cursor))
+        };
+        rows.iter().map(read).collect()
+    }
+
+    /// Fails as `Stale` if one of them exists.
+    pub async fn add_cursors(&self, target: &mut dyn Target, log: Log, cursors: &Cursors) -> Result<()> {
+        let rows: Vec<_> =
+            cursors.iter().map(|(partition, cursor)| self.cursor_row(log, partition, cursor)).collect();
+        insert(target, &self.tables.cursors, &rows).await
+    }
+
+    /// Raises the epochs of cursors just read, and returns them as they then are. The update waits
+    /// for any commit in flight, so the positions are the last that the old owner will ever write.
+    pub async fn take_cursors(
+        &self,
+        target: &mut dyn Target,
+        log: Log,
+        read: &Cursors,
+        owner: &str,
+    ) -> Result<Cursors> {
+        let table = &self.tables.cursors;
+        let old: Vec<_> = read.iter().map(|(partition, cursor)| self.fence(log, partition, cursor)).collect();
+        let raised =
+            |cursor: &Cursor| self.row(table, [(EPOCH, Cell::Int(cursor.epoch + 1)), (OWNER, text(owner))]);
+        let new: Vec<_> = read.values().map(raised).collect();
+        if update(target, table, &old, &new).await? != old.len() as u64 {
+            return Err(Failure::Stale);
+        }
+        let mut taken = self.cursors(target, log).await?;
+        taken.retain(|partition, _| read.contains_key(partition));
+        Ok(taken)
+    }
+
+    /// Moves each cursor of `new`, if its epoch and position are still those in `old`.
+    pub async fn move_cursors(
+        &self,
+        target: &mut dyn Target,
+        log: Log,
+        old: &Cursors,
+        new: &Cursors,
+    ) -> Result<()> {
+        let expected = |partition| {
+            let mut row = self.fence(log, partition, &old[partition]);
+            row[OFFSET] = Cell::Int(old[partition].position.offset);
+            row
+        };
+        let old: Vec<_> = new.keys().map(expected).collect();
+        let new: Vec<_> =
+            new.iter().map(|(partition, cursor)| self.cursor_row(log, partition, cursor)).collect();
+        match update(target, &self.tables.cursors, &old, &new).await? == old.len() as u64 {
+            true => Ok(()),
+            false => Err(Failure::Fenced),
+        }
+    }
+
+    fn fence(&self, log: Log, partition: &Partition, cursor: &Cursor) -> Row {
+        let cells = [
+            (LOG, text(log.name())),
+            (TOPIC, text(&partition.topic)),
+            (PARTITION, Cell::Int(partition.index.into())),
+            (EPOCH, Cell::Int(cursor.epoch)),
+        ];
+        self.row(&self.tables.cursors, cells)
+    }
+
+    fn cursor_row(&self, log: Log, partition: &Partition, cursor: &Cursor) -> Row {
+        let mut row = self.fence(log, partition, cursor);
+        row[TOPIC_ID] = text(&cursor.topic_id);
+        row[OWNER] = text(&cursor.owner);
+        row[OFFSET] = Cell::Int(cursor.position.offset);
+        row[LAST_DELETE] = optional(cursor.position.last_delete, Cell::Int);
+        row[LAST_RECORD] = optional(cursor.position.last_record, Cell::Int);
+        row[UPSERTS_UNTIL] = Cell::Int(cursor.upserts_until);
+        row[BEHIND] = json(&cursor.behind);
+        row
+    }
+}

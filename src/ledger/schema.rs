@@ -1,0 +1,127 @@
+//! The ledger's tables. Any change here needs a new format version and a migration.
+
+use crate::model::{Column, Table, TableName, Type};
+
+/// Records are never applied to a table whose name starts so.
+pub const PREFIX: &str = "sluicegate_";
+/// The first column of every table but `format`.
+pub const TASK: usize = 0;
+
+/// Makes a module for each table, with a constant for each column's index.
+macro_rules! tables {
+    ($($(#[$doc:meta])* $table:ident [$($key:ident),+] index [$($indexed:ident),*] {
+        $($(#[$column_doc:meta])* $constant:ident $column:literal $kind:ident,)+
+    })+) => {
+        $($(#[$doc])* pub mod $table {
+            #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+            enum Place { $($constant,)+ }
+            $($(#[$column_doc])* pub const $constant: usize = Place::$constant as usize;)+
+        })+
+
+        pub struct Tables { $(pub $table: Table,)+ }
+
+        impl Tables {
+            pub fn in_schema(schema: Option<&str>) -> Self {
+                let name = |table: &str| TableName { schema: schema.map(String::from), name: format!("{PREFIX}{table}") };
+                Self { $($table: Table::new(name(stringify!($table)), vec![$($kind($column),)+], vec![$($table::$key,)+]),)+ }
+            }
+
+            /// Each table with the columns of its index.
+            pub fn all(&self) -> Vec<(&Table, &'static [usize])> {
+                vec![$((&self.$table, &[$($table::$indexed,)*]),)+]
+            }
+        }
+    };
+}
+
+tables! {
+    format [VERSION] index [] {
+        VERSION "version" integer,
+    }
+    tasks [TASK] index [] {
+        TASK "task" text,
+        REVISION "revision" integer,
+        STANDING "standing" text,
+    }
+    members [TASK, MEMBER] index [] {
+        TASK "task" text,
+        MEMBER "member" text,
+        SEEN_AT "seen_at_ms" integer,
+    }
+    cursors [TASK, LOG, TOPIC, PARTITION] index [] {
+        TASK "task" text,
+        LOG "log" text,
+        TOPIC "topic" text,
+        PARTITION "topic_partition" integer,
+        TOPIC_ID "topic_id" text,
+        EPOCH "epoch" integer,
+        OWNER "owner" text,
+        OFFSET "next_offset" integer,
+        LAST_DELETE "last_delete" integer,
+        LAST_RECORD "last_record" integer,
+        UPSERTS_UNTIL "upserts_until" integer,
+        /// The tables that have a lower position of their own.
+        BEHIND "behind" text,
+    }
+    /// Which source tables a partition has carried, and where they went.
+    routes [TASK, TOPIC, PARTITION, SOURCE] index [] {
+        TASK "task" text,
+        TOPIC "topic" text,
+        PARTITION "topic_partition" integer,
+        SOURCE "source_table" text,
+        TARGET "target_table" text,
+        /// A new number with each commit that changes a table with a follow-up.
+        CHANGE_MARK "change_mark" integer,
+    }
+    follow_ups [TASK, TARGET] index [] {
+        TASK "task" text,
+        TARGET "target_table" text,
+        STARTED_AT "started_at_ms" integer,
+        COVERED "covered_marks" integer,
+        ERROR "error" text,
+    }
+    parked [TASK, ID] index [TASK, STATE, TARGET, KEY_HASH] {
+        TASK "task" text,
+        ID "id" text,
+        STATE "state" text,
+        TARGET "target_table" text,
+        KEY_HASH "key_hash" integer,
+        KEY "row_key" text,
+        OPERATION "operation" text,
+        TOPIC "topic" text,
+        PARTITION "topic_partition" integer,
+        OFFSET "record_offset" integer,
+        CLASS "class" text,
+        STEP "step" text,
+        COLUMN "column_name" text,
+        CODE "code" text,
+        MESSAGE "message" text,
+        PARKED_AT "parked_at_ms" integer,
+        CLOSED_AT "closed_at_ms" integer,
+        /// The records that it absorbed, oldest first, and then its own.
+        RECORDS "records" blob,
+    }
+    outbox [TASK, LANE, PARCEL, NUMBER] index [] {
+        TASK "task" text,
+        LANE "lane" text,
+        PARCEL "parcel" integer,
+        NUMBER "number" integer,
+        SIZE "size" integer,
+        TOPIC "topic" text,
+        KEY "record_key" blob,
+        VALUE "record_value" blob,
+        HEADERS "headers" blob,
+    }
+}
+
+fn integer(name: &str) -> Column {
+    Column::new(name, Type::BIGINT, "bigint")
+}
+
+fn text(name: &str) -> Column {
+    Column::new(name, Type::TEXT, "text")
+}
+
+fn blob(name: &str) -> Column {
+    Column::new(name, Type::Bytes, "bytea")
+}

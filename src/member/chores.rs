@@ -1,0 +1,141 @@
+//! What a member does beside applying records. Each chore has its own connection and never gives up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::Member;
+use super::group::Group;
+use super::retry::Retry;
+use crate::control::Publisher;
+use crate::kafka::{Moment, blocking};
+use crate::ledger::{Lane, Ledger};
+use crate::model::{Failure, Partition};
+use crate::pipeline::follow_up;
+use crate::source::Source;
+use crate::target::{Link, Result};
+
+/// How soon the publisher finds what other members and commands have put into the outbox.
+const OUTBOX_POLL: Duration = Duration::from_millis(250);
+const TOPIC_POLL: Duration = Duration::from_secs(3);
+
+/// Also decides who publishes the outbox: the first of the living members.
+pub async fn keep_lease(member: Arc<Member>) {
+    let (mut link, mut retry) = member.chore("lease");
+    let (ledger, name) = (&member.parts.ledger, &member.parts.member);
+    loop {
+        let renewed = async {
+            ledger.renew_lease(link.target().await?, name).await?;
+            ledger.living_members(link.target().await?).await
+        };
+        let renewed = renewed.await;
+        if let Some(living) = retry.note(link.checked(renewed)).await {
+            let is_first = living.first() == Some(name);
+            member.is_publisher.send_if_modified(|was| std::mem::replace(was, is_first) != is_first);
+            sleep(Ledger::LEASE / 5).await;
+        }
+    }
+}
+
+pub async fn publish(member: Arc<Member>, group: Arc<Group>, lane: Lane) {
+    let (mut link, mut retry) =
+        member.chore(if lane == Lane::Letters { "dead letters" } else { "control events" });
+    let mut publisher = Publisher::new(lane, &member.parts.ledger, &group.source.cluster);
+    let mut is_publisher = member.is_publisher.subscribe();
+    loop {
+        if !*is_publisher.borrow_and_update() {
+            publisher.close();
+            retry.succeeded();
+            _ = is_publisher.changed().await;
+            continue;
+        }
+        let posted = member.parts.posted.notified();
+        let published = async { publisher.publish(link.target().await?).await }.await;
+        if retry.note(link.checked(published)).await == Some(false) {
+            _ = tokio::time::timeout(OUTBOX_POLL, posted).await;
+        }
+    }
+}
+
+/// Waits until what is in the outbox now has been published, for as long as that makes progress.
+pub async fn drain_outbox(member: &Member, link: &mut Link, patience: Duration) -> Result<()> {
+    let (ledger, began, mut last) = (&member.parts.ledger, Timestamp::now(), (0, Instant::now()));
+    loop {
+        let mut waiting = 0;
+        for lane in Lane::ALL {
+            if ledger
+                .oldest_unpublished(link.target().await?, *lane)
+                .await?
+                .is_some_and(|oldest| oldest <= began)
+            {
+                waiting += ledger.unpublished(link.target().await?, *lane).await?;
+            }
+        }
+        if waiting == 0 {
+            return Ok(());
+        } else if waiting != last.0 {
+            last = (waiting, Instant::now());
+        } else if last.1.elapsed() > patience {
+            tracing::warn!(
+                "{waiting} dead letters and events are still in the outbox; the next run publishes them"
+            );
+            return Ok(());
+        } else if last.1.elapsed() > 4 * OUTBOX_POLL {
+            // The member whose turn it is may be gone.
+            member.is_publisher.send_if_modified(|was| !std::mem::replace(was, true));
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Follows topics as they come and go, and measures the lag, also while the target is down.
+pub async fn watch_topics(
+    member: Arc<Member>,
+    group: Arc<Group>,
+    positions: watch::Receiver<BTreeMap<Partition, i64>>,
+) {
+    let (mut retry, mut measured) = (Retry::new("kafka", &member.health, None), BTreeSet::new());
+    loop {
+        let (source, assigned) =
+            (group.source.clone(), Vec::from_iter(group.membership.assignment.borrow().iter().cloned()));
+        let seen = blocking(move || {
+            let all = source.partitions()?;
+            let ours: Vec<_> = assigned.into_iter().filter(|partition| all.contains(partition)).collect();
+            Ok((source.cluster.offsets(&ours, Moment::End)?, all))
+        });
+        let seen = seen.await.inspect(|(_, all)| {
+            group.membership.subscribe(all.iter().map(|p| p.topic.to_string()).collect())
+        });
+        let trouble = group.membership.trouble.borrow().clone().map(Failure::Outage);
+        if let Some((ends, _)) = retry.note(trouble.map_or(seen, Err)).await {
+            let lag = &member.parts.metrics.lag;
+            for gone in measured.iter().filter(|partition: &&Partition| !ends.contains_key(partition)) {
+                _ = lag.remove_label_values(&[&*gone.topic, &gone.index.to_string()]);
+            }
+            measured = ends.keys().cloned().collect();
+            for (partition, position) in
+                positions.borrow().iter().filter(|(partition, _)| measured.contains(partition))
+            {
+                lag.with_label_values(&[&*partition.topic, &partition.index.to_string()])
+                    .set((ends[partition] - position).max(0));
+            }
+            sleep(TOPIC_POLL).await;
+        }
+    }
+}
+
+pub async fn follow_up(member: Arc<Member>) {
+    let (mut link, mut retry) = member.chore("follow-up");
+    loop {
+        let ran = async {
+            follow_up::run_due(&member.parts.rulebook, &member.parts.ledger, link.target().await?).await
+        }
+        .await;
+        retry.note(link.checked(ran)).await;
+        sleep(Duration::from_millis(500)).await;
+    }
+}

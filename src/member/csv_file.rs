@@ -1,0 +1,79 @@
+//! The error file itself: one line for each exception, each of them once.
+
+use std::fs::{DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use foldhash::HashSet;
+
+const COLUMNS: [&str; 9] =
+    ["id", "time", "table", "operation", "position", "class", "step", "message", "row"];
+const TIME: usize = 1;
+
+pub struct CsvFile {
+    writer: csv::Writer<File>,
+    ids: HashSet<Box<[u8]>>,
+}
+
+impl CsvFile {
+    /// Drops a last line that a crash has cut off. `None` while another process has the file.
+    pub fn claim(path: &Path) -> io::Result<Option<Self>> {
+        path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).create(folder))?;
+        let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        let (mut reader, mut line, mut whole, mut ids) =
+            (BufReader::new(&file), Vec::new(), 0, HashSet::default());
+        let heading = COLUMNS.join(",") + "\n";
+        while reader.read_until(b'\n', &mut line)? > 0 {
+            if whole == 0 && !heading.as_bytes().starts_with(&line) {
+                return Err(io::Error::other(
+                    "it is not an error file, or has been saved by another program; move it away",
+                ));
+            } else if line.ends_with(b"\n") {
+                whole += line.len() as u64;
+                ids.extend(line.split(|byte| *byte == b',').next().map(Box::from));
+            }
+            line.clear();
+        }
+        file.set_len(whole)?;
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        let mut writer = csv::Writer::from_writer(file);
+        if whole == 0 {
+            writer.write_record(COLUMNS)?;
+        }
+        Ok(Some(Self { writer, ids }))
+    }
+
+    pub fn append(&mut self, cells: [&str; COLUMNS.len()]) -> io::Result<()> {
+        if self.ids.insert(as_text(cells[0]).into_bytes().into()) {
+            let cell = |(index, cell): (usize, &str)| if index == TIME { cell.into() } else { as_text(cell) };
+            self.writer.write_record(cells.into_iter().enumerate().map(cell))?;
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+/// Keeps a cell on one line, and keeps a spreadsheet from taking it for a formula or a number.
+fn as_text(cell: &str) -> String {
+    let mut text =
+        String::from(if cell.starts_with(|c: char| !c.is_alphabetic() && c != '{') { "'" } else { "" });
+    let mut characters = cell.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            _ if character.is_control() => text.extend(character.escape_default()),
+            // Where the list separator is a semicolon, a spreadsheet starts a new cell here.
+            ';' if characters.peek().is_some_and(|next| "=+-@\"".contains(*next)) => text.push_str("; "),
+            _ => text.push(character),
+        }
+    }
+    text
+}

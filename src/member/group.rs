@@ -1,0 +1,50 @@
+//! A member's ties to Kafka. A run on a dump has none.
+
+use std::sync::Arc;
+
+use super::retry::Retry;
+use crate::control::Listener;
+use crate::kafka::{Membership, Result, blocking};
+use crate::model::Failure;
+use crate::source::{Extents, KafkaSource, Source};
+use crate::state::State;
+
+pub struct Group {
+    pub source: Arc<KafkaSource>,
+    pub membership: Membership,
+    pub listener: Arc<Listener>,
+}
+
+impl Group {
+    /// Also returns what the topics hold now. The member joins only once it subscribes.
+    pub async fn reach(
+        source: &Arc<KafkaSource>,
+        state: &State,
+        retry: &mut Retry,
+    ) -> Result<(Self, Extents)> {
+        let reach = async || {
+            let (source, state) = (source.clone(), state.clone());
+            blocking(move || {
+                let (cluster, extents) = (&source.cluster, source.extents(&source.partitions()?)?);
+                // Dead letters can wait in the outbox for their topic. The control topic must be read first.
+                if cluster.ensure(&cluster.own.fixed().collect::<Vec<_>>()).is_err() {
+                    cluster.ensure(&[&cluster.own.control])?;
+                }
+                Ok::<_, Failure>((Listener::start(cluster, &state)?, extents))
+            })
+            .await
+        };
+        let (listener, extents) = retry.until_done(reach).await?;
+        for name in
+            source.subscription.names.iter().filter(|name| !extents.keys().any(|p| *p.topic == ***name))
+        {
+            tracing::warn!(
+                "the topic `{name}` does not exist, or this user may not see it; it is read once it appears"
+            );
+        }
+        Ok((
+            Self { source: source.clone(), membership: Membership::new(&source.cluster.settings)?, listener },
+            extents,
+        ))
+    }
+}

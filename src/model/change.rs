@@ -1,0 +1,152 @@
+//! What a record means, whichever format it came in.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cell, Fault, Position, Record, Row, Type, fingerprint, named_enum};
+
+named_enum! {
+    Operation {
+        Insert = "insert",
+        Update = "update",
+        /// An insert that may find its row, such as a snapshot read.
+        Upsert = "upsert",
+        Delete = "delete",
+        /// A delete that may find no row.
+        Tombstone = "tombstone",
+        Truncate = "truncate",
+    }
+}
+
+impl Operation {
+    pub fn removes(self) -> bool {
+        matches!(self, Self::Delete | Self::Tombstone)
+    }
+}
+
+/// A table as the source names it. The parts that it does not have are empty.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SourceTable {
+    pub database: String,
+    pub schema: String,
+    pub name: String,
+    /// No envelope named it, so the name is its topic's, in which some characters have been replaced.
+    pub guessed: bool,
+}
+
+impl SourceTable {
+    /// From a topic named as Debezium does it, `prefix.schema.table`.
+    pub fn guess(topic: &str) -> Self {
+        let mut parts = topic.rsplit('.').map(String::from);
+        let (name, schema) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        Self { database: String::new(), schema, name, guessed: true }
+    }
+
+    /// Whether `name` could be this table's own.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
+        self.name == name || (self.guessed && self.name.chars().map(plain).eq(name.chars().map(plain)))
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self == other
+            || (self.guessed && self.answers_to(&other.name))
+            || (other.guessed && other.answers_to(&self.name))
+    }
+
+    /// The ways in which a topology may name this table, the most specific first.
+    pub fn spellings(&self) -> Vec<String> {
+        let parts = [&self.database, &self.schema, &self.name];
+        let parts: Vec<&str> = parts.into_iter().map(String::as_str).filter(|p| !p.is_empty()).collect();
+        (0..parts.len()).map(|skipped| parts[skipped..].join(".")).collect()
+    }
+}
+
+impl fmt::Display for SourceTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.spellings().first().map_or("", String::as_str))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    /// `None` without a schema: the cells are then only what JSON can tell.
+    pub kind: Option<Type>,
+}
+
+/// The fields of an image. Images with the same fields share one, so work on names is done once.
+#[derive(Debug, PartialEq)]
+pub struct Shape {
+    pub fields: Vec<Field>,
+}
+
+/// A row or a key, in the source's terms.
+#[derive(Debug, Clone)]
+pub struct Image {
+    pub shape: Arc<Shape>,
+    pub cells: Row,
+}
+
+impl Image {
+    pub fn to_json(&self) -> String {
+        Cell::object(self.shape.fields.iter().map(|field| field.name.as_str()).zip(&self.cells))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Change {
+    /// `None` for a tombstone, which has no envelope to name it.
+    pub table: Option<Arc<SourceTable>>,
+    pub operation: Operation,
+    pub key: Option<Image>,
+    pub before: Option<Image>,
+    pub after: Option<Image>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Content {
+    Change(Change),
+    /// Neither a change nor an error: a heartbeat, or the tombstone of the delete just before it.
+    Nothing,
+    Undecodable(Box<Fault>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub record: Record,
+    pub content: Content,
+}
+
+impl Entry {
+    pub fn change(&self) -> Option<&Change> {
+        match &self.content {
+            Content::Change(change) => Some(change),
+            _ => None,
+        }
+    }
+
+    /// The memory that this entry holds on to.
+    pub fn size(&self) -> usize {
+        let images =
+            self.change().into_iter().flat_map(|change| [&change.key, &change.before, &change.after]);
+        let cells: usize = images.flatten().map(|image| image.cells.len()).sum();
+        size_of::<Self>() + self.record.size() + cells * size_of::<Cell>()
+    }
+
+    /// The fingerprint of this record's key, if it is a delete.
+    pub fn deleted_key(&self) -> Option<i64> {
+        let is_delete = self.change().is_some_and(|change| change.operation == Operation::Delete);
+        is_delete.then(|| fingerprint(self.record.key.as_deref()))
+    }
+
+    pub fn position_after(&self) -> Position {
+        Position {
+            offset: self.record.origin.offset + 1,
+            last_delete: self.deleted_key(),
+            last_record: Some(self.record.fingerprint()),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What is wrong with a record or a table.
+
+use std::fmt;
+
+use super::named_enum;
+
+named_enum! {
+    Class {
+        /// A value is too long or too large for its column, or would lose digits.
+        Truncation = "truncation",
+        NotNull = "not_null",
+        /// Any other fault of the row.
+        Data = "data",
+        NullKey = "null_key",
+        Undecodable = "undecodable",
+        DuplicateInsert = "duplicate_insert",
+        MissingUpdate = "missing_update",
+        MissingDelete = "missing_delete",
+        /// A sound record in a bulk that was rejected whole.
+        Collateral = "collateral",
+        /// The table cannot take these records at all.
+        Table = "table",
+    }
+}
+
+impl Class {
+    pub fn is_conflict(self) -> bool {
+        matches!(self, Self::DuplicateInsert | Self::MissingUpdate | Self::MissingDelete)
+    }
+}
+
+named_enum! {
+    /// The stages of a record's way at which it can fail.
+    Step {
+        Decode = "decode",
+        Check = "check",
+        Write = "write",
+    }
+}
+
+/// The refusals that another change may yet put right.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Constraint {
+    Unique,
+    ForeignKey,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fault {
+    pub class: Class,
+    pub constraint: Option<Constraint>,
+    pub step: Step,
+    pub column: Option<String>,
+    /// A stable name for the cause: ours, or the target's own error code.
+    pub code: String,
+    /// Free of row values, so that it may go into logs and control events.
+    pub message: String,
+    /// The target's own words, which may quote the row.
+    pub detail: Option<String>,
+}
+
+impl Fault {
+    pub fn new(class: Class, step: Step, code: &str, message: impl Into<String>) -> Self {
+        Self {
+            class,
+            constraint: None,
+            step,
+            column: None,
+            code: code.into(),
+            message: message.into(),
+            detail: None,
+        }
+    }
+
+    pub fn of_table(code: &str, message: impl Into<String>) -> Self {
+        Self::new(Class::Table, Step::Check, code, message)
+    }
+
+    pub fn in_column(self, column: &str) -> Self {
+        Self { column: Some(column.into()), ..self }
+    }
+
+    /// The message and the detail, for places that hold the row anyway.
+    pub fn in_full(&self) -> String {
+        match &self.detail {
+            Some(detail) => format!("{}: {detail}", self.message),
+            None => self.message.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,27 @@
+//! The nouns that every other module speaks in.
+
+mod cell;
+mod change;
+pub mod decimal;
+mod event;
+mod failure;
+mod fault;
+mod names;
+mod position;
+mod quantity;
+mod record;
+mod standing;
+mod table;
+pub mod time;
+
+pub use cell::{Cell, Row};
+pub use change::{Change, Content, Entry, Field, Image, Operation, Shape, SourceTable};
+pub use event::{Counts, Event, EventKind};
+pub use failure::Failure;
+pub use fault::{Class, Constraint, Fault, Step};
+pub(crate) use names::named_enum;
+pub use position::{Batch, Extent, Position, Span};
+pub use quantity::{Bounded, Period, Size};
+pub use record::{Headers, Origin, Partition, Record, fingerprint};
+pub use standing::{Finding, Halt, Hold, HoldKind, Standing, Waiver};
+pub use table::{Case, Column, Table, TableName, Type, Unique, Zone};

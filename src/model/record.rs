@@ -1,0 +1,157 @@
+//! A record as Kafka or a dump delivers it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    #[serde(rename = "partition")]
+    pub index: i32,
+}
+
+impl Partition {
+    pub fn new(topic: &str, index: i32) -> Self {
+        Self { topic: topic.into(), index }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.topic, self.index)
+    }
+}
+
+/// A change's place in the log.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Origin {
+    #[serde(flatten)]
+    pub partition: Partition,
+    pub offset: i64,
+    /// Tells apart the rows of a message that holds several.
+    #[serde(skip)]
+    pub row: u32,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.partition, self.offset)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Record {
+    pub origin: Origin,
+    /// Milliseconds from 1970.
+    pub timestamp: Option<i64>,
+    pub key: Option<Bytes>,
+    pub value: Option<Bytes>,
+    pub headers: Headers,
+}
+
+impl Record {
+    pub fn size(&self) -> usize {
+        let length = |part: &Option<Bytes>| part.as_ref().map_or(0, Bytes::len);
+        length(&self.key) + length(&self.value) + self.headers.0.len()
+    }
+
+    pub fn fingerprint(&self) -> i64 {
+        fingerprint([&self.key, &self.value].map(|part| part.as_deref().unwrap_or_default()))
+    }
+
+    /// Appends the form in which the ledger keeps a record.
+    pub fn pack(&self, out: &mut Vec<u8>) {
+        put_part(out, Some(self.origin.partition.topic.as_bytes()));
+        out.put_i32(self.origin.partition.index);
+        out.put_i64(self.origin.offset);
+        out.put_u32(self.origin.row);
+        out.put_i64(self.timestamp.unwrap_or(-1));
+        put_part(out, self.key.as_deref());
+        put_part(out, self.value.as_deref());
+        put_part(out, Some(&self.headers.0));
+    }
+
+    /// Takes one packed record off the front of `packed`. `None` if it is damaged.
+    pub fn unpack(packed: &mut Bytes) -> Option<Self> {
+        let topic = take_part(packed)??;
+        let partition = Partition::new(str::from_utf8(&topic).ok()?, packed.try_get_i32().ok()?);
+        let (offset, row) = (packed.try_get_i64().ok()?, packed.try_get_u32().ok()?);
+        Some(Self {
+            origin: Origin { partition, offset, row },
+            timestamp: Some(packed.try_get_i64().ok()?).filter(|millis| *millis >= 0),
+            key: take_part(packed)?,
+            value: take_part(packed)?,
+            headers: Headers(take_part(packed)??),
+        })
+    }
+}
+
+/// Names and values in one buffer, since most records' headers are never looked at.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Headers(pub Bytes);
+
+impl Headers {
+    pub fn append(out: &mut impl BufMut, name: &[u8], value: Option<&[u8]>) {
+        put_part(out, Some(name));
+        put_part(out, value);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Bytes, Option<Bytes>)> + use<> {
+        let mut rest = self.0.clone();
+        std::iter::from_fn(move || Some((take_part(&mut rest)??, take_part(&mut rest)?)))
+    }
+
+    pub fn get(&self, name: &str) -> Option<Bytes> {
+        self.iter().find(|(found, _)| found == name)?.1
+    }
+}
+
+/// A hash that may be stored: it is the same in every release and on every machine.
+pub fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> i64 {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    hash.finalize().as_slice().get_i64()
+}
+
+fn put_part(out: &mut impl BufMut, part: Option<&[u8]>) {
+    out.put_i32(part.map_or(-1, |bytes| bytes.len() as i32));
+    out.put_slice(part.unwrap_or_default());
+}
+
+fn take_part(packed: &mut Bytes) -> Option<Option<Bytes>> {
+    match usize::try_from(packed.try_get_i32().ok()?) {
+        Ok(length) => (length <= packed.len()).then(|| Some(packed.split_to(length))),
+        Err(_) => Some(None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packing_keeps_null_apart_from_empty() {
+        let mut headers = Vec::new();
+        Headers::append(&mut headers, b"null", None);
+        Headers::append(&mut headers, b"empty", Some(b""));
+        let record = Record {
+            origin: Origin { partition: Partition::new("t", 3), offset: 7, row: 1 },
+            timestamp: Some(5),
+            key: None,
+            value: Some(Bytes::new()),
+            headers: Headers(headers.into()),
+        };
+        let mut packed = Vec::new();
+        record.pack(&mut packed);
+        assert_eq!(Record::unpack(&mut Bytes::copy_from_slice(&packed[..packed.len() - 1])), None);
+        assert_eq!(Record::unpack(&mut packed.into()).as_ref(), Some(&record));
+        assert_eq!((record.headers.get("null"), record.headers.get("empty")), (None, Some(Bytes::new())));
+    }
+}

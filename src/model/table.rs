@@ -1,0 +1,163 @@
+//! A target table as its catalog describes it.
+
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    /// `None` in the connection's default schema.
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn bare(name: &str) -> Self {
+        Self { schema: None, name: name.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "{schema}.{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Table {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns`. Empty without a primary key.
+    pub primary_key: Vec<usize>,
+    /// The unique indexes beside the primary key.
+    pub uniques: Vec<Unique>,
+    /// The tables that its foreign keys refer to.
+    pub parents: Vec<TableName>,
+    /// Constraints on a single column, by name, so that a refusal can name the column.
+    pub constraint_columns: Vec<(String, usize)>,
+    /// Changes whenever the definition does.
+    pub version: String,
+}
+
+impl Table {
+    pub fn new(name: TableName, columns: Vec<Column>, primary_key: Vec<usize>) -> Self {
+        let (uniques, parents, constraint_columns, version) = Default::default();
+        Self { name, columns, primary_key, uniques, parents, constraint_columns, version }
+    }
+
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Unique {
+    /// Every column that the index reads.
+    pub columns: Vec<usize>,
+    /// What it compares, in the target's SQL, one for each part of the index.
+    pub expressions: Vec<String>,
+    /// The condition of a partial index.
+    pub condition: Option<String>,
+    /// It is on whole columns and covers every row.
+    pub plain: bool,
+    pub deferrable: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub kind: Type,
+    /// The type as the target spells it.
+    pub declared: String,
+    /// The same without its limits. A cast to it never cuts a value.
+    pub unlimited: String,
+    pub nullable: bool,
+    /// The target computes it, so the source's value is left out.
+    pub generated: bool,
+    /// An insert may set it, an update may not.
+    pub immutable: bool,
+}
+
+impl Column {
+    pub fn new(name: &str, kind: Type, declared: &str) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            declared: declared.into(),
+            unlimited: declared.into(),
+            nullable: true,
+            generated: false,
+            immutable: false,
+        }
+    }
+}
+
+/// What a column or a field can hold. `digits` counts those after the seconds.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Type {
+    Bool,
+    Int {
+        bits: u8,
+    },
+    Float32,
+    Float64,
+    /// `limits` are precision and scale.
+    Decimal {
+        limits: Option<(i32, i32)>,
+    },
+    /// `padded` text ignores trailing spaces.
+    Text {
+        length: Option<u32>,
+        padded: bool,
+        case: Case,
+    },
+    Bytes,
+    Uuid,
+    /// `parsed` JSON is stored as a tree, not as the text that was sent.
+    Json {
+        parsed: bool,
+    },
+    Enum(Arc<[String]>),
+    Bits {
+        length: Option<u32>,
+        varying: bool,
+    },
+    Date,
+    Time {
+        digits: u8,
+    },
+    Timestamp {
+        digits: u8,
+        zone: Zone,
+    },
+    Interval {
+        digits: u8,
+    },
+    Array(Box<Type>),
+    /// It takes a value as it comes, and the target reads or refuses it.
+    Other,
+}
+
+impl Type {
+    pub const TEXT: Self = Self::Text { length: None, padded: false, case: Case::Matters };
+    pub const BIGINT: Self = Self::Int { bits: 64 };
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Case {
+    Matters,
+    Ignored,
+    IgnoredInAscii,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Zone {
+    /// A wall-clock time.
+    Without,
+    /// An instant.
+    With,
+    /// The column keeps whichever it is given.
+    Either,
+}

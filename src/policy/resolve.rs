@@ -1,0 +1,224 @@
+//! Layers of settings into one policy, the later layer winning key by key.
+
+use std::fmt::Display;
+
+use super::settings::{ErrorFile, NEVER, Threshold, actions_of};
+use super::{
+    Action, BadBatch, ErrorSettings, Escalation, LaterChanges, Mode, NotNullCheck, Policy, Preset, StopCounts,
+};
+use crate::model::{Class, named_enum};
+
+named_enum! {
+    Layer {
+        Default = "default",
+        Preset = "preset",
+        Global = "global policy",
+        Task = "task",
+        /// Fixed by `apply.mode: merge`.
+        Merge = "merge mode",
+        Table = "table",
+    }
+}
+
+/// These hold for the whole task, so a table cannot set them.
+const TASK_KEYS: &[&str] =
+    &["undecodable", "stop_after", "stop_counts", "max_per_batch", "retry.attempts", "file"];
+
+#[derive(Clone, Copy)]
+pub struct Layers<'a> {
+    pub global: &'a ErrorSettings,
+    pub task: &'a ErrorSettings,
+    pub table: Option<&'a ErrorSettings>,
+    pub mode: Mode,
+    pub optimize_inserts: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Resolved {
+    pub policy: Policy,
+    pub settings: Vec<Setting>,
+    pub objections: Vec<Objection>,
+}
+
+/// A value that holds, and where it came from.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Setting {
+    pub key: String,
+    pub value: String,
+    pub layer: Layer,
+}
+
+#[derive(Debug, Clone)]
+pub struct Objection {
+    pub key: String,
+    pub layer: Layer,
+    pub reason: String,
+}
+
+struct Resolver<'a> {
+    layers: Vec<(Layer, &'a ErrorSettings)>,
+    merges: bool,
+    optimize_inserts: bool,
+    settings: Vec<Setting>,
+    objections: Vec<Objection>,
+}
+
+impl Layers<'_> {
+    pub fn resolve(self) -> Resolved {
+        let mut layers = vec![(Layer::Global, self.global), (Layer::Task, self.task)];
+        layers.extend(self.table.map(|table| (Layer::Table, table)));
+        let (merges, optimize_inserts) = (self.mode == Mode::Merge, self.optimize_inserts);
+        let mut r = Resolver { layers, merges, optimize_inserts, settings: vec![], objections: vec![] };
+        let preset = r.pick("preset", Preset::Qlik, |s| s.preset).settings();
+        r.layers.insert(0, (Layer::Preset, &preset));
+
+        let actions: Vec<_> = Class::ALL.iter().map(|class| r.action(*class)).collect();
+        let own = |class: &Class| (*class, actions[*class as usize]);
+        let conflicts: Vec<_> = Class::ALL.iter().filter(|class| class.is_conflict()).map(own).collect();
+        let policy = Policy {
+            mode: self.mode,
+            check_not_null: r.pick("check_not_null", NotNullCheck::Endpoint, |s| s.check_not_null),
+            escalate_data: r.escalation("data", Action::Suspend, &[own(&Class::Data)], |s| &s.escalate.data),
+            escalate_conflicts: r.escalation("conflicts", Action::Log, &conflicts, |s| &s.escalate.conflicts),
+            on_bad_batch: r.pick("on_bad_batch", BadBatch::ApplyValid, |s| s.on_bad_batch),
+            later_changes: r.pick("stack.later_changes", LaterChanges::Supersede, |s| s.stack.later_changes),
+            stop_after: r.limit("stop_after", "never", |s| s.stop_after.map(|n| n.0)),
+            stop_counts: r.pick("stop_counts", StopCounts::All, |s| s.stop_counts),
+            max_per_batch: r.limit("max_per_batch", "no limit", |s| s.max_per_batch.map(|n| n.0)),
+            retry_attempts: r.limit("retry.attempts", "no limit", |s| s.retry.attempts.map(|n| n.0)),
+            file: r.file(),
+            actions,
+        };
+        Resolved { policy, settings: r.settings, objections: r.objections }
+    }
+}
+
+impl Resolver<'_> {
+    /// The value of the last layer that has one and may have it.
+    fn find<T>(&mut self, key: &str, get: impl Fn(&ErrorSettings) -> Option<T>) -> Option<(T, Layer)> {
+        let is_fixed =
+            self.merges && (key.starts_with("escalate") || key.parse().is_ok_and(Class::is_conflict));
+        let mut found = None;
+        for (layer, settings) in self.layers.clone() {
+            match (get(settings), layer) {
+                (None, _) => {}
+                (Some(_), Layer::Table) if TASK_KEYS.contains(&key) => {
+                    self.object(key, layer, "this holds for the whole task: move it to the task's `errors`");
+                }
+                (Some(value), Layer::Table) if self.optimize_inserts && key == "duplicate_insert" => {
+                    found = Some((value, layer));
+                }
+                (Some(_), Layer::Task | Layer::Table) if is_fixed => {
+                    self.object(
+                        key,
+                        layer,
+                        "`apply.mode: merge` looks for no conflicts and has no escalation: remove one",
+                    );
+                }
+                (Some(_), _) if is_fixed => {}
+                (Some(value), _) => found = Some((value, layer)),
+            }
+        }
+        found
+    }
+
+    fn pick<T: Display>(&mut self, key: &str, default: T, get: impl Fn(&ErrorSettings) -> Option<T>) -> T {
+        let (value, layer) = self.find(key, get).unwrap_or((default, Layer::Default));
+        self.show(key, &value, layer);
+        value
+    }
+
+    fn limit(&mut self, key: &str, unset: &str, get: impl Fn(&ErrorSettings) -> Option<u64>) -> Option<u64> {
+        let (limit, layer) = self.find(key, get).unwrap_or((NEVER, Layer::Default));
+        let limit = Some(limit).filter(|limit| *limit != NEVER);
+        self.show(key, limit.map_or(unset.into(), |limit| limit.to_string()), layer);
+        limit
+    }
+
+    fn action(&mut self, class: Class) -> Action {
+        let allowed = actions_of(class);
+        for (layer, settings) in self.layers.clone() {
+            self.allow_only(class.name(), layer, settings.action(class), allowed);
+        }
+        let default = match class {
+            Class::Collateral => return allowed[0],
+            _ if !self.merges || !class.is_conflict() => (allowed[0], Layer::Default),
+            Class::DuplicateInsert if self.optimize_inserts => (Action::Allow, Layer::Merge),
+            Class::DuplicateInsert => (Action::Update, Layer::Merge),
+            Class::MissingUpdate => (Action::Insert, Layer::Merge),
+            _ => (Action::Ignore, Layer::Merge),
+        };
+        let (action, layer) = self.find(class.name(), |s| s.action(class)).unwrap_or(default);
+        self.show(class.name(), action, layer);
+        action
+    }
+
+    /// `over` are the actions that it must not be milder than.
+    fn escalation(
+        &mut self,
+        name: &str,
+        default: Action,
+        over: &[(Class, Action)],
+        get: impl Fn(&ErrorSettings) -> &Threshold,
+    ) -> Option<Escalation> {
+        let (key, after_key, action_key) =
+            (format!("escalate.{name}"), format!("escalate.{name}.after"), format!("escalate.{name}.action"));
+        let (after, chosen) =
+            (self.find(&after_key, |s| get(s).after), self.find(&action_key, |s| get(s).action));
+        if let Some((action, layer)) = chosen {
+            self.allow_only(&action_key, layer, Some(action), &[Action::Log, Action::Suspend, Action::Stop]);
+        }
+        let Some((after, after_layer)) = after else {
+            self.show(&key, "off", if self.merges { Layer::Merge } else { Layer::Default });
+            return None;
+        };
+        let (action, action_layer) = chosen.unwrap_or((default, Layer::Default));
+        self.show(&after_key, after, after_layer);
+        self.show(&action_key, action, action_layer);
+        for (class, own) in over.iter().filter(|(_, own)| own.severity() > action && action >= Action::Log) {
+            // The last layer to have a say is the one to change.
+            let own_layer =
+                self.settings.iter().find(|s| s.key == class.name()).map_or(Layer::Default, |s| s.layer);
+            let blamed =
+                [(class.name(), own_layer), (&*after_key, after_layer), (&*action_key, action_layer)];
+            let (key, layer) = blamed.into_iter().max_by_key(|(_, layer)| *layer).expect("three of them");
+            let reason = format!(
+                "escalating to `{action}` is milder than `{class}: {own}`; raise {action_key} or lower {class}"
+            );
+            self.object(key, layer, &reason);
+        }
+        Some(Escalation { after: after.0, action })
+    }
+
+    fn file(&mut self) -> Option<ErrorFile> {
+        let found = self.find("file", |s| s.file.as_ref().map(|file| file.enabled != Some(false)));
+        let (enabled, layer) = found.unwrap_or((false, Layer::Default));
+        self.show("file", if enabled { "on" } else { "off" }, layer);
+        enabled.then(|| ErrorFile {
+            enabled: Some(true),
+            directory: self
+                .find("file.directory", |s| s.file.as_ref()?.directory.clone())
+                .map(|found| found.0),
+            name: self.find("file.name", |s| s.file.as_ref()?.name.clone()).map(|found| found.0),
+        })
+    }
+
+    fn allow_only(&mut self, key: &str, layer: Layer, action: Option<Action>, allowed: &[Action]) {
+        if let Some(action) = action.filter(|action| !allowed.contains(action)) {
+            let allowed: Vec<_> = allowed.iter().map(|action| action.name()).collect();
+            self.object(
+                key,
+                layer,
+                &format!("`{action}` is not an action here; choose from {}", allowed.join(", ")),
+            );
+        }
+    }
+
+    fn show(&mut self, key: &str, value: impl Display, layer: Layer) {
+        self.settings.push(Setting { key: key.into(), value: value.to_string(), layer });
+    }
+
+    fn object(&mut self, key: &str, layer: Layer, reason: &str) {
+        self.objections.push(Objection { key: key.into(), layer, reason: reason.into() });
+    }
+}

@@ -1,0 +1,42 @@
+//! Where records come from. Every source can be read again from any position that it still holds.
+
+mod dump;
+mod dump_line;
+mod kafka;
+mod settings;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use dump::Dump;
+pub use kafka::KafkaSource;
+pub use settings::{SourceSettings, Start};
+
+use crate::kafka::{Polled, Result};
+use crate::ledger::{Cursors, Log};
+use crate::model::{Extent, Partition};
+
+pub type Extents = BTreeMap<Partition, Extent>;
+
+/// Its calls block.
+pub trait Source: Send + Sync {
+    fn log(&self) -> Log;
+
+    /// Every partition that there is to read.
+    fn partitions(&self) -> Result<Vec<Partition>>;
+
+    fn extents(&self, partitions: &[Partition]) -> Result<Extents>;
+
+    /// Refuses cursors from which reading would leave a gap, or that belong to other records.
+    fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<()>;
+
+    /// The topics whose partitions it delivers in no order against each other.
+    fn unordered_topics(&self) -> Result<BTreeSet<Arc<str>>>;
+
+    fn open(&self, from: &BTreeMap<Partition, i64>) -> Result<Box<dyn Feed>>;
+}
+
+pub trait Feed: Send {
+    fn poll(&mut self, wait: Duration) -> Result<Polled>;
+}

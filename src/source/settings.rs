@@ -1,0 +1,44 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::format::Format;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct SourceSettings {
+    pub brokers: Vec<String>,
+    /// Names, and patterns that start with `^`.
+    pub topics: Vec<String>,
+    pub start: Option<Start>,
+    pub format: Format,
+    pub same_types_as_target: bool,
+    pub kafka: BTreeMap<String, String>,
+}
+
+/// Where a task with no position begins.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Start {
+    Earliest,
+    Latest,
+    At(Timestamp),
+    /// Where another consumer group has got to.
+    Group(String),
+}
+
+impl TryFrom<String> for Start {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match (text.to_lowercase().as_str(), text.strip_prefix("group:").map(str::trim)) {
+            ("earliest", _) => Ok(Self::Earliest),
+            ("latest", _) => Ok(Self::Latest),
+            (_, Some(group)) if !group.is_empty() => Ok(Self::Group(group.into())),
+            _ => text.parse().map(Self::At).map_err(|_| {
+                format!("expected earliest, latest, group:NAME or a time with its zone such as 2027-01-31T09:00:00Z, not `{text}`")
+            }),
+        }
+    }
+}

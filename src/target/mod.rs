@@ -1,0 +1,103 @@
+//! Databases. A target stores and finds sets of rows; it knows nothing of Kafka, policy or the ledger.
+
+mod link;
+mod postgres;
+mod request;
+mod settings;
+mod sql;
+mod sqlite;
+
+use async_trait::async_trait;
+
+pub use link::Link;
+pub use request::{Find, Query, Rows, Write};
+pub use settings::{Address, TargetSettings};
+
+use crate::model::{Cell, Failure, Row, Table, TableName};
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[async_trait]
+pub trait Connector: Send + Sync {
+    async fn connect(&self) -> Result<Box<dyn Target>>;
+}
+
+#[derive(Debug, Clone)]
+pub struct Capabilities {
+    /// The schema that a name without one is in.
+    pub default_schema: Option<String>,
+    /// Longer names are cut to this many bytes.
+    pub max_name_bytes: usize,
+    /// Whether text may hold the character NUL.
+    pub stores_nul: bool,
+    /// A refused NULL costs so much here that records are better checked for it beforehand.
+    pub wants_not_null_check: bool,
+}
+
+/// What undoing an attempt took with it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Undone {
+    Attempt,
+    /// The target has no savepoints, or the refusal ended the transaction. None is open now.
+    Transaction,
+}
+
+/// One connection. After any failure but `Refused` it is dropped, which ends its transaction.
+#[async_trait]
+pub trait Target: Send {
+    fn capabilities(&self) -> &Capabilities;
+
+    async fn list_tables(&mut self) -> Result<Vec<TableName>>;
+
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>>;
+
+    /// Whether these descriptions still hold. For a table that this transaction has written,
+    /// the answer holds until it ends.
+    async fn are_current(&mut self, tables: &[&Table]) -> Result<bool>;
+
+    /// Creates the table, and an index on `indexed` unless that is empty. Others may be doing the same.
+    async fn create(&mut self, table: &Table, indexed: &[usize]) -> Result<()>;
+
+    /// Ends the transactions that this task's frozen members have left open. Returns how many.
+    async fn evict_frozen(&mut self) -> Result<usize>;
+
+    async fn begin(&mut self) -> Result<()>;
+
+    /// Once it has returned, the transaction is durable.
+    async fn commit(&mut self) -> Result<()>;
+
+    async fn rollback(&mut self) -> Result<()>;
+
+    /// Opens a part of the transaction that may be refused. Attempts nest.
+    async fn begin_attempt(&mut self) -> Result<()>;
+
+    /// Checks deferred constraints too, so that the commit has nothing left to refuse.
+    async fn keep_attempt(&mut self) -> Result<()>;
+
+    async fn undo_attempt(&mut self) -> Result<Undone>;
+
+    /// Whether each of the rows exists.
+    async fn find(&mut self, table: &Table, find: &Find<'_>) -> Result<Vec<bool>>;
+
+    /// The indexes of the rows that might be refused for a unique value that another row holds: one
+    /// in the table, or an earlier one of these. `key` tells rows apart. Naming too many costs only time.
+    async fn screen(&mut self, table: &Table, key: &[usize], rows: &[&[Cell]]) -> Result<Vec<usize>>;
+
+    /// Returns the number of rows affected. Within one write the order of rows is the target's choice.
+    async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64>;
+
+    /// Runs a statement from the topology, outside any transaction.
+    async fn run_statement(&mut self, statement: &str) -> Result<()>;
+
+    /// Reads columns of integers, text and bytes. Each row is as wide as the table.
+    async fn scan(&mut self, query: &Query<'_>, each: &mut (dyn FnMut(Row) + Send)) -> Result<()>;
+
+    /// The number of rows for each combination of the query's columns.
+    async fn count(&mut self, query: &Query<'_>) -> Result<Vec<(Row, u64)>>;
+
+    async fn select(&mut self, query: &Query<'_>) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.scan(query, &mut |row| rows.push(row)).await?;
+        Ok(rows)
+    }
+}

@@ -1,0 +1,171 @@
+//! Tables as `pg_catalog` describes them.
+
+use tokio_postgres::types::Type as Parameter;
+use tokio_postgres::{Client, Error, Row};
+
+use crate::model::{Case, Column, Table, TableName, Type, Unique, Zone};
+
+const TABLES: &str = "
+    SELECT nullif(n.nspname, current_schema())::text, c.relname::text
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'";
+
+/// Any DDL gives a catalog row a new `xmin`, or adds or removes one.
+const VERSIONS: &str = "
+    SELECT c.oid, c.oid || md5(concat_ws('/',
+        (SELECT string_agg(xmin::text, ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+        (SELECT sum(xmin::text::bigint) FROM pg_index WHERE indrelid = c.oid),
+        (SELECT sum(xmin::text::bigint) FROM pg_constraint WHERE conrelid = c.oid),
+        (SELECT sum(xmin::text::bigint) FROM pg_enum)))
+    FROM unnest($1, $2) WITH ORDINALITY AS wanted(schema, name, n)
+    LEFT JOIN pg_namespace s ON s.nspname = coalesce(wanted.schema::name, current_schema())
+    LEFT JOIN pg_class c ON c.relnamespace = s.oid AND c.relname = wanted.name::name AND c.relkind IN ('r', 'p')
+    ORDER BY wanted.n";
+
+/// Domains and arrays are unwrapped down to the type that has the limits.
+const COLUMNS: &str = "
+    WITH RECURSIVE unwrapped(attnum, type, modifier, is_array, not_null, depth) AS (
+        SELECT attnum, atttypid, atttypmod, false, attnotnull, 0 FROM pg_attribute
+        WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+      UNION ALL
+        SELECT u.attnum, CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
+               greatest(u.modifier, t.typtypmod), u.is_array OR t.typtype <> 'd',
+               u.not_null OR (t.typnotnull AND NOT u.is_array), u.depth + 1
+        FROM unwrapped u JOIN pg_type t ON t.oid = u.type
+        WHERE t.typtype = 'd' OR (t.typcategory = 'A' AND t.typelem <> 0))
+    SELECT DISTINCT ON (u.attnum) u.attnum, a.attname::text AS name, t.typname::text AS base, u.modifier,
+           u.is_array, u.not_null, format_type(a.atttypid, a.atttypmod) AS declared,
+           format_type(u.type, -1) || CASE WHEN u.is_array THEN '[]' ELSE '' END AS unlimited,
+           a.attgenerated <> '' AS generated, a.attidentity = 'a' AS immutable,
+           (SELECT array_agg(enumlabel::text) FROM pg_enum WHERE enumtypid = t.oid) AS labels
+    FROM unwrapped u JOIN pg_type t ON t.oid = u.type
+    JOIN pg_attribute a ON a.attrelid = $1 AND a.attnum = u.attnum
+    ORDER BY u.attnum, u.depth DESC";
+
+const UNIQUES: &str = "
+    SELECT indisprimary AS is_primary, NOT indimmediate AS deferrable, pg_get_expr(indpred, indrelid) AS condition,
+           indexprs IS NULL AND indpred IS NULL AND indisvalid AS plain, (indkey::int2[])[0:indnkeyatts - 1] AS parts,
+           ARRAY(SELECT refobjsubid::int2 FROM pg_depend
+                 WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND refobjid = indrelid) AS read,
+           ARRAY(SELECT pg_get_indexdef(indexrelid, n, true) FROM generate_series(1, indnkeyatts) n) AS expressions
+    FROM pg_index WHERE indrelid = $1 AND indisunique AND indisready ORDER BY indexrelid";
+
+const CONSTRAINTS: &str = "
+    SELECT k.conname::text AS name, k.conkey AS columns,
+           nullif(n.nspname, current_schema())::text AS parent_schema, parent.relname::text AS parent
+    FROM pg_constraint k LEFT JOIN pg_class parent ON parent.oid = k.confrelid
+    LEFT JOIN pg_namespace n ON n.oid = parent.relnamespace
+    WHERE k.conrelid = $1 ORDER BY k.oid";
+
+pub async fn list(client: &Client) -> Result<Vec<TableName>, Error> {
+    let rows = client.query_typed(TABLES, &[]).await?;
+    Ok(rows.iter().map(|row| TableName { schema: row.get(0), name: row.get(1) }).collect())
+}
+
+pub async fn has_schema(client: &Client, schema: &str) -> Result<bool, Error> {
+    let sql = "SELECT FROM pg_namespace WHERE nspname = $1";
+    Ok(client.query_typed_opt(sql, &[(&schema, Parameter::TEXT)]).await?.is_some())
+}
+
+/// `None` for a table that does not exist.
+pub async fn versions(client: &Client, names: &[&TableName]) -> Result<Vec<Option<String>>, Error> {
+    Ok(identify(client, names).await?.iter().map(|row| row.get(1)).collect())
+}
+
+async fn identify(client: &Client, names: &[&TableName]) -> Result<Vec<Row>, Error> {
+    let (schemas, names): (Vec<_>, Vec<_>) = names.iter().map(|name| (&name.schema, &name.name)).unzip();
+    client.query_typed(VERSIONS, &[(&schemas, Parameter::TEXT_ARRAY), (&names, Parameter::TEXT_ARRAY)]).await
+}
+
+pub async fn describe(client: &Client, name: &TableName) -> Result<Option<Table>, Error> {
+    // The version is read first, so that a change meanwhile makes this description stale.
+    let identity = identify(client, &[name]).await?.remove(0);
+    let Some(oid) = identity.get::<_, Option<u32>>(0) else { return Ok(None) };
+    let ask = |sql| async move { client.query_typed(sql, &[(&oid, Parameter::OID)]).await };
+    let (columns, uniques, constraints) = tokio::try_join!(ask(COLUMNS), ask(UNIQUES), ask(CONSTRAINTS))?;
+    let indexes = |numbers: Vec<i16>| -> Vec<usize> {
+        let index = |number| columns.iter().position(|column| column.get::<_, i16>("attnum") == number);
+        numbers.into_iter().filter_map(index).collect()
+    };
+
+    let mut table = Table::new(name.clone(), columns.iter().map(column).collect(), Vec::new());
+    table.version = identity.get(1);
+    for row in uniques {
+        let mut columns = indexes(row.get("parts"));
+        if row.get("is_primary") {
+            table.primary_key = columns;
+            continue;
+        }
+        let plain: bool = row.get("plain");
+        if !plain {
+            columns.extend(indexes(row.get("read")));
+        }
+        let (expressions, condition) = (row.get("expressions"), row.get("condition"));
+        table.uniques.push(Unique {
+            columns,
+            expressions,
+            condition,
+            plain,
+            deferrable: row.get("deferrable"),
+        });
+    }
+    for row in constraints {
+        if let [column] = indexes(row.get::<_, Option<_>>("columns").unwrap_or_default())[..] {
+            table.constraint_columns.push((row.get("name"), column));
+        }
+        let parent = row.get::<_, Option<_>>("parent");
+        table.parents.extend(parent.map(|name| TableName { schema: row.get("parent_schema"), name }));
+    }
+    Ok(Some(table))
+}
+
+fn column(row: &Row) -> Column {
+    let base = match row.get::<_, Option<Vec<String>>>("labels") {
+        Some(labels) => Type::Enum(labels.into()),
+        None => base_type(row.get("base"), u32::try_from(row.get::<_, i32>("modifier")).ok()),
+    };
+    Column {
+        name: row.get("name"),
+        kind: if row.get("is_array") { Type::Array(base.into()) } else { base },
+        declared: row.get("declared"),
+        unlimited: row.get("unlimited"),
+        nullable: !row.get::<_, bool>("not_null"),
+        generated: row.get("generated"),
+        immutable: row.get("immutable"),
+    }
+}
+
+fn base_type(name: &str, modifier: Option<u32>) -> Type {
+    // The modifiers of text and numeric count a header of four bytes.
+    let limit = modifier.map(|modifier| modifier.saturating_sub(4));
+    let digits = modifier.map_or(6, |modifier| (modifier & 0xffff).min(6) as u8);
+    let text = |length, padded| Type::Text { length, padded, case: Case::Matters };
+    match name {
+        "bool" => Type::Bool,
+        "int2" => Type::Int { bits: 16 },
+        "int4" => Type::Int { bits: 32 },
+        "int8" => Type::BIGINT,
+        "float4" => Type::Float32,
+        "float8" => Type::Float64,
+        // The scale is a signed number of eleven bits.
+        "numeric" => {
+            Type::Decimal { limits: limit.map(|both| ((both >> 16) as i32, (both as i32) << 21 >> 21)) }
+        }
+        "money" => Type::Decimal { limits: Some((19, 2)) },
+        "text" | "varchar" => text(limit, false),
+        "bpchar" => text(limit, true),
+        "char" => text(Some(1), false),
+        "name" => text(Some(63), false),
+        "citext" => Type::Text { length: None, padded: false, case: Case::Ignored },
+        "bytea" => Type::Bytes,
+        "uuid" => Type::Uuid,
+        "json" | "jsonb" => Type::Json { parsed: name == "jsonb" },
+        "bit" | "varbit" => Type::Bits { length: modifier, varying: name == "varbit" || modifier.is_none() },
+        "date" => Type::Date,
+        "time" => Type::Time { digits },
+        "timestamp" => Type::Timestamp { digits, zone: Zone::Without },
+        "timestamptz" => Type::Timestamp { digits, zone: Zone::With },
+        "interval" => Type::Interval { digits },
+        _ => Type::Other,
+    }
+}

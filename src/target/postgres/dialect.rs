@@ -1,0 +1,77 @@
+//! PostgreSQL's share of the SQL. Values travel as text, one array for each column.
+
+use crate::model::{Column, Table, Unique};
+use crate::target::sql::{self, list, quote};
+
+pub struct Dialect;
+
+impl sql::Dialect for Dialect {
+    const INTEGER: &str = "bigint";
+    const BYTES: &str = "bytea";
+    const ON_CONFLICT: &str = "";
+
+    fn row_source(parameters: usize) -> Option<String> {
+        let arrays = list((1..=parameters).map(|number| format!("${number}")), ", ");
+        let names = list((0..parameters).map(|parameter| format!("c{parameter}")), ", ");
+        Some(format!("unnest({arrays}) WITH ORDINALITY AS s({names}, n)"))
+    }
+
+    fn value(parameter: usize, column: &Column) -> String {
+        format!("s.c{parameter}::{}", column.unlimited)
+    }
+
+    /// Rows are compared as text: that matches NULLs, can be hashed, and works for types without `=`.
+    fn one_twin(
+        table: &Table,
+        columns: &[usize],
+        first: usize,
+        source: Option<String>,
+    ) -> (Option<String>, String) {
+        let columns = || columns.iter().map(|index| &table.columns[*index]);
+        let stored = list(columns().map(|column| format!("t.{}", quote(&column.name))), ", ");
+        let sent =
+            list(columns().zip(first..).map(|(column, n)| format!("s.c{n}::{}", column.declared)), ", ");
+        let twins = format!(
+            "(SELECT DISTINCT ON (s.n) s.*, t.tableoid AS part, t.ctid AS place FROM {} JOIN {} AS t \
+             ON ROW({stored})::text = ROW({sent})::text) AS s",
+            source.unwrap_or_default(),
+            sql::table_name(&table.name),
+        );
+        (Some(twins), "t.tableoid = s.part AND t.ctid = s.place".into())
+    }
+
+    fn among(column: &Column, parameter: usize, _: usize) -> String {
+        format!("{} = ANY(${}::{}[])", quote(&column.name), parameter + 1, column.unlimited)
+    }
+}
+
+/// Yields the number of each row whose value in `unique` another row holds, in the table or earlier
+/// among these. The index's own expressions are used, so the server decides what is equal.
+pub fn screen(table: &Table, unique: &Unique, key: &[usize], columns: &[usize]) -> String {
+    let source = <Dialect as sql::Dialect>::row_source(columns.len()).unwrap_or_default();
+    let sent = list(
+        sql::pairs::<Dialect>(table, columns, 0).map(|(name, value)| format!("{value} AS {name}")),
+        ", ",
+    );
+    let parts = |each: &dyn Fn(usize, &str) -> String, separator| {
+        list(unique.expressions.iter().enumerate().map(|(n, expression)| each(n, expression)), separator)
+    };
+    let computed = parts(&|n, expression| format!("{expression} AS u{n}"), ", ");
+    let names = parts(&|n, _| format!("u{n}"), ", ");
+    let held = parts(&|n, expression| format!("({expression}) = claim.u{n}"), " AND ");
+    let condition = unique.condition.as_deref().unwrap_or("true");
+    let owner = format!("ROW({})::text", sql::column_list(table, key));
+    let (claimant, holder) = if key.is_empty() { ("sluicegate_n::text", "''") } else { (&*owner, &*owner) };
+    format!(
+        "WITH sluicegate_claims AS (
+           SELECT sluicegate_n AS n, {claimant} AS owner, {computed}
+           FROM (SELECT s.n AS sluicegate_n, {sent} FROM {source}) AS s WHERE {condition})
+         SELECT n FROM sluicegate_claims AS claim
+         WHERE EXISTS (SELECT FROM {} AS t WHERE {held} AND ({condition}) AND {holder} <> claim.owner)
+         UNION ALL
+         SELECT n FROM (SELECT n, owner, lag(owner) OVER (PARTITION BY {names} ORDER BY n) AS earlier
+                        FROM sluicegate_claims WHERE ROW({names}) IS NOT NULL) AS claim
+         WHERE owner <> earlier",
+        sql::table_name(&table.name)
+    )
+}

@@ -1,0 +1,233 @@
+//! PostgreSQL: COPY for inserts, and one statement over arrays for anything else.
+
+mod address;
+mod catalog;
+mod dialect;
+mod errors;
+mod text;
+
+use std::pin::pin;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{SinkExt, TryStreamExt};
+use tokio_postgres::Client;
+use tokio_postgres::types::{self, ToSql};
+
+pub use address::Address;
+
+use super::{Capabilities, Find, Query, Result, Rows, Target, Undone, Write, sql};
+use crate::model::{Cell, Row, Table, TableName, Type};
+use dialect::Dialect;
+use errors::{failure, refusal};
+use text::TextArray;
+
+/// The server parses one piece of a COPY while the next is being made.
+const COPY_PIECE_BYTES: usize = 64 * 1024;
+
+/// Settings are made for each transaction, since a pooler may swap the session between two.
+/// A wait for a lock ends as an outage, which makes it visible and lets frozen members be evicted.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED; \
+                     SET LOCAL lock_timeout = '3s'; SET LOCAL jit = off";
+
+/// A working member never keeps the server waiting this long inside a transaction.
+const EVICT_FROZEN: &str = "\
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE application_name = current_setting('application_name') AND usename = session_user
+      AND datname = current_database() AND pid <> pg_backend_pid() AND backend_xid IS NOT NULL
+      AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '5 seconds'";
+
+struct Postgres {
+    client: Client,
+    capabilities: Capabilities,
+}
+
+impl Postgres {
+    async fn run(&self, sql: &str) -> Result<()> {
+        self.client.batch_execute(sql).await.map_err(failure)
+    }
+
+    async fn copy(&self, table: &Table, rows: &Rows<'_>) -> std::result::Result<u64, tokio_postgres::Error> {
+        let (name, columns) = (sql::table_name(&table.name), sql::column_list(table, &rows.columns));
+        let mut sink = pin!(self.client.copy_in(&format!("COPY {name} ({columns}) FROM STDIN")).await?);
+        let mut piece = String::new();
+        for row in &rows.rows {
+            text::write_copy_line(row, &rows.columns, &mut piece);
+            if piece.len() >= COPY_PIECE_BYTES {
+                let next = String::with_capacity(COPY_PIECE_BYTES + 1024);
+                sink.send(Bytes::from(std::mem::replace(&mut piece, next))).await?;
+            }
+        }
+        sink.send(Bytes::from(piece)).await?;
+        sink.finish().await
+    }
+
+    async fn execute(
+        &self,
+        sql: &str,
+        sets: &[&Rows<'_>],
+    ) -> std::result::Result<u64, tokio_postgres::Error> {
+        self.client.execute_typed(sql, &parameters(&arrays(sets))).await
+    }
+
+    /// Runs a query that yields numbers of rows, and returns their indexes.
+    async fn indexes(&self, table: &Table, sql: &str, rows: &Rows<'_>) -> Result<Vec<usize>> {
+        let found = self.client.query_typed(sql, &parameters(&arrays(&[rows]))).await;
+        let found = found.map_err(|error| refusal(error, table))?;
+        Ok(found.iter().map(|row| row.get::<_, i64>(0) as usize - 1).collect())
+    }
+
+    async fn query(
+        &self,
+        query: &Query<'_>,
+        counting: bool,
+        mut each: impl FnMut(Row, &tokio_postgres::Row) + Send,
+    ) -> std::result::Result<(), tokio_postgres::Error> {
+        let arrays: Vec<_> =
+            query.filter.iter().map(|(_, values)| TextArray(values.iter().collect())).collect();
+        let sql = sql::select::<Dialect>(query, counting);
+        let mut results = pin!(self.client.query_typed_raw(&sql, parameters(&arrays)).await?);
+        while let Some(result) = results.try_next().await? {
+            let row = sql::result_row(query, |place, kind| {
+                let cell = match kind {
+                    Type::Int { .. } => result.try_get::<_, Option<i64>>(place)?.map(Cell::Int),
+                    Type::Bytes => {
+                        result.try_get::<_, Option<Vec<u8>>>(place)?.map(|b| Cell::Bytes(b.into()))
+                    }
+                    _ => result.try_get::<_, Option<String>>(place)?.map(Cell::text),
+                };
+                Ok::<_, tokio_postgres::Error>(cell.unwrap_or(Cell::Null))
+            })?;
+            each(row, &result);
+        }
+        Ok(())
+    }
+}
+
+/// One array for each column of each set.
+fn arrays<'a>(sets: &[&Rows<'a>]) -> Vec<TextArray<'a>> {
+    let array = |set: &Rows<'a>, column: usize| TextArray(set.rows.iter().map(|row| &row[column]).collect());
+    sets.iter().flat_map(|set| set.columns.iter().map(move |column| array(set, *column))).collect()
+}
+
+fn parameters<'a>(arrays: &'a [TextArray<'a>]) -> Vec<(&'a (dyn ToSql + Sync), types::Type)> {
+    arrays.iter().map(|array| (array as _, types::Type::TEXT_ARRAY)).collect()
+}
+
+#[async_trait]
+impl Target for Postgres {
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    async fn list_tables(&mut self) -> Result<Vec<TableName>> {
+        catalog::list(&self.client).await.map_err(failure)
+    }
+
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
+        catalog::describe(&self.client, name).await.map_err(failure)
+    }
+
+    async fn are_current(&mut self, tables: &[&Table]) -> Result<bool> {
+        let names: Vec<_> = tables.iter().map(|table| &table.name).collect();
+        let versions = catalog::versions(&self.client, &names).await.map_err(failure)?;
+        Ok(versions.iter().map(Option::as_ref).eq(tables.iter().map(|table| Some(&table.version))))
+    }
+
+    async fn create(&mut self, table: &Table, indexed: &[usize]) -> Result<()> {
+        // `IF NOT EXISTS` alone fails when two sessions say it at once.
+        let mut sql = "SELECT pg_advisory_xact_lock(hashtext('sluicegate'));".to_string();
+        if let Some(schema) = &table.name.schema
+            && !catalog::has_schema(&self.client, schema).await.map_err(failure)?
+        {
+            sql += &format!("CREATE SCHEMA IF NOT EXISTS {};", sql::quote(schema));
+        }
+        let created = self.client.batch_execute(&(sql + &sql::create::<Dialect>(table, indexed))).await;
+        created.map_err(|error| refusal(error, table))
+    }
+
+    async fn evict_frozen(&mut self) -> Result<usize> {
+        Ok(self.client.query_typed(EVICT_FROZEN, &[]).await.map_err(failure)?.len())
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        self.run(BEGIN).await
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.run("COMMIT").await
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.run("ROLLBACK").await
+    }
+
+    async fn begin_attempt(&mut self) -> Result<()> {
+        self.run("SAVEPOINT attempt").await
+    }
+
+    async fn keep_attempt(&mut self) -> Result<()> {
+        let sql = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED; RELEASE attempt";
+        self.client.batch_execute(sql).await.map_err(errors::deferred_refusal)
+    }
+
+    async fn undo_attempt(&mut self) -> Result<Undone> {
+        self.run("ROLLBACK TO attempt; RELEASE attempt").await?;
+        Ok(Undone::Attempt)
+    }
+
+    async fn find(&mut self, table: &Table, find: &Find<'_>) -> Result<Vec<bool>> {
+        let mut exists = vec![false; find.by.rows.len()];
+        for index in self.indexes(table, &sql::find::<Dialect>(table, find), &find.by).await? {
+            exists[index] = true;
+        }
+        Ok(exists)
+    }
+
+    async fn screen(&mut self, table: &Table, key: &[usize], rows: &[&[Cell]]) -> Result<Vec<usize>> {
+        let mut suspects = Vec::new();
+        for unique in table.uniques.iter().filter(|unique| !unique.deferrable) {
+            let is_read = |column: &usize| key.contains(column) || unique.columns.contains(column);
+            let rows =
+                Rows { columns: (0..table.columns.len()).filter(is_read).collect(), rows: rows.to_vec() };
+            suspects.extend(
+                self.indexes(table, &dialect::screen(table, unique, key, &rows.columns), &rows).await?,
+            );
+        }
+        Ok(suspects)
+    }
+
+    async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64> {
+        let written = match write {
+            Write::Insert(rows) if rows.columns.is_empty() => {
+                let (name, count) = (sql::table_name(&table.name), rows.rows.len());
+                self.execute(&format!("INSERT INTO {name} SELECT FROM generate_series(1, {count})"), &[])
+                    .await
+            }
+            Write::Insert(rows) => self.copy(table, rows).await,
+            Write::Update { find, set } => {
+                self.execute(&sql::update::<Dialect>(table, find, set), &[set, &find.by]).await
+            }
+            Write::Delete(find) => self.execute(&sql::delete::<Dialect>(table, find), &[&find.by]).await,
+            Write::DeleteAll => self.execute(&sql::delete_all(table), &[]).await,
+        };
+        written.map_err(|error| refusal(error, table))
+    }
+
+    async fn run_statement(&mut self, statement: &str) -> Result<()> {
+        self.run(statement).await
+    }
+
+    async fn scan(&mut self, query: &Query<'_>, each: &mut (dyn FnMut(Row) + Send)) -> Result<()> {
+        self.query(query, false, |row, _| each(row)).await.map_err(|error| refusal(error, query.table))
+    }
+
+    async fn count(&mut self, query: &Query<'_>) -> Result<Vec<(Row, u64)>> {
+        let mut counts = Vec::new();
+        let each = |row, result: &tokio_postgres::Row| {
+            counts.push((row, result.get::<_, i64>(result.len() - 1) as u64))
+        };
+        self.query(query, true, each).await.map_err(|error| refusal(error, query.table))?;
+        Ok(counts)
+    }
+}

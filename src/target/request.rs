@@ -1,0 +1,85 @@
+//! What is asked of a target. Rows are as wide as their table, and columns are indexes into them.
+
+use crate::model::{Cell, Row, Table};
+
+/// Some columns of some rows.
+#[derive(Debug, Clone, Default)]
+pub struct Rows<'a> {
+    pub columns: Vec<usize>,
+    pub rows: Vec<&'a [Cell]>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(columns: impl IntoIterator<Item = usize>, rows: &'a [Row]) -> Self {
+        Self { columns: columns.into_iter().collect(), rows: rows.iter().map(Vec::as_slice).collect() }
+    }
+}
+
+/// Picks rows of a table by the values of `by`.
+#[derive(Debug, Clone)]
+pub struct Find<'a> {
+    pub by: Rows<'a>,
+    /// For a table with no key: NULL matches NULL, and one of several equal rows is picked.
+    pub one_twin: bool,
+}
+
+impl<'a> Find<'a> {
+    pub fn all(by: Rows<'a>) -> Self {
+        Self { by, one_twin: false }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Write<'a> {
+    Insert(Rows<'a>),
+    /// The rows of `find` and of `set` pair up.
+    Update {
+        find: Find<'a>,
+        set: Rows<'a>,
+    },
+    Delete(Find<'a>),
+    DeleteAll,
+}
+
+#[derive(Debug, Clone)]
+pub struct Query<'a> {
+    pub table: &'a Table,
+    pub columns: Vec<usize>,
+    /// Each of these columns must hold one of its values.
+    pub filter: Vec<(usize, Vec<Cell>)>,
+    pub order: Vec<usize>,
+    pub limit: Option<usize>,
+}
+
+impl<'a> Query<'a> {
+    pub fn all(table: &'a Table) -> Self {
+        Self {
+            table,
+            columns: (0..table.columns.len()).collect(),
+            filter: vec![],
+            order: vec![],
+            limit: None,
+        }
+    }
+
+    pub fn columns(self, columns: impl IntoIterator<Item = usize>) -> Self {
+        Self { columns: columns.into_iter().collect(), ..self }
+    }
+
+    pub fn with(self, column: usize, value: Cell) -> Self {
+        self.among(column, [value])
+    }
+
+    pub fn among(mut self, column: usize, values: impl IntoIterator<Item = Cell>) -> Self {
+        self.filter.push((column, values.into_iter().collect()));
+        self
+    }
+
+    pub fn order(self, columns: impl IntoIterator<Item = usize>) -> Self {
+        Self { order: columns.into_iter().collect(), ..self }
+    }
+
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+}

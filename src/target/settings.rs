@@ -1,0 +1,88 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Connector, postgres, sqlite};
+use crate::model::named_enum;
+
+#[derive(Clone, Deserialize)]
+pub struct TargetSettings {
+    pub url: Address,
+    /// May use `{table}`, `{schema}` and `{topic}`.
+    #[serde(default = "table_itself")]
+    pub table_name: String,
+    pub ledger_schema: Option<String>,
+    #[serde(default)]
+    pub schema: SchemaChanges,
+}
+
+fn table_itself() -> String {
+    "{table}".into()
+}
+
+named_enum! {
+    #[derive(Default)]
+    SchemaChanges {
+        #[default]
+        Fixed = "fixed",
+    }
+}
+
+/// A parsed `target.url`. It shows itself without its password.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Address {
+    Postgres(Box<postgres::Address>),
+    Sqlite(PathBuf),
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(url: String) -> Result<Self, String> {
+        match url.split_once("://").map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
+            Some((scheme, rest)) if scheme == "postgres" || scheme == "postgresql" => {
+                postgres::Address::parse(rest).map(|address| Self::Postgres(address.into()))
+            }
+            Some((scheme, path)) if scheme == "sqlite" && !path.is_empty() => Ok(Self::Sqlite(path.into())),
+            _ => Err("expected postgres://USER:PASSWORD@HOST/DATABASE or sqlite://PATH".into()),
+        }
+    }
+}
+
+impl Address {
+    pub fn resolve_paths(&mut self, folder: &Path) {
+        match self {
+            Self::Postgres(address) => address.resolve_paths(folder),
+            Self::Sqlite(path) => *path = folder.join(&path),
+        }
+    }
+
+    pub fn has_schemas(&self) -> bool {
+        matches!(self, Self::Postgres(_))
+    }
+
+    /// What `Capabilities` will say, for when there is no connection.
+    pub fn wants_not_null_check(&self) -> bool {
+        match self {
+            Self::Postgres(_) | Self::Sqlite(_) => false,
+        }
+    }
+
+    pub fn connector(&self, task: &str) -> Arc<dyn Connector> {
+        match self {
+            Self::Postgres(address) => Arc::new(address.for_task(task)),
+            Self::Sqlite(path) => Arc::new(sqlite::File(path.clone())),
+        }
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Postgres(address) => address.fmt(f),
+            Self::Sqlite(path) => write!(f, "SQLite at {}", path.display()),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! SQLite's share of the SQL.
+
+use rusqlite::types::Value;
+
+use crate::model::{Cell, Column, Table};
+use crate::target::sql::{self, list, quote};
+
+pub struct Dialect;
+
+impl sql::Dialect for Dialect {
+    const INTEGER: &str = "bigint";
+    const BYTES: &str = "blob";
+    /// It overrides a table's own `ON CONFLICT REPLACE` or `IGNORE`, which would lose a row unnoticed.
+    const ON_CONFLICT: &str = " OR ABORT";
+
+    fn row_source(_: usize) -> Option<String> {
+        None
+    }
+
+    fn value(parameter: usize, _: &Column) -> String {
+        format!("?{}", parameter + 1)
+    }
+
+    fn one_twin(
+        table: &Table,
+        columns: &[usize],
+        first: usize,
+        _: Option<String>,
+    ) -> (Option<String>, String) {
+        let same = sql::pairs::<Self>(table, columns, first)
+            .map(|(name, value)| format!("{name} IS {value} COLLATE BINARY"));
+        let (name, same) = (sql::table_name(&table.name), list(same, " AND "));
+        (None, format!("t._rowid_ = (SELECT _rowid_ FROM {name} WHERE {same} LIMIT 1)"))
+    }
+
+    fn among(column: &Column, parameter: usize, count: usize) -> String {
+        match count {
+            1 => format!("{} = ?{}", quote(&column.name), parameter + 1),
+            _ => format!("{} IN (SELECT value FROM json_each(?{}))", quote(&column.name), parameter + 1),
+        }
+    }
+}
+
+pub fn among_parameter(values: &[Cell]) -> Value {
+    match values {
+        [Cell::Int(only)] => Value::Integer(*only),
+        [only] => Value::Text(only.to_text()),
+        _ => Value::Text(Cell::Array(values.into()).to_text()),
+    }
+}

@@ -1,0 +1,219 @@
+//! SQLite. It runs in this process, so one prepared statement for each row is its bulk path.
+
+mod catalog;
+mod dialect;
+mod errors;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags, Statement, ffi};
+use tokio::task::block_in_place;
+
+use super::{Capabilities, Connector, Find, Query, Result, Rows, Target, Undone, Write, sql};
+use crate::model::{Cell, Failure, Row, Table, TableName};
+use dialect::Dialect;
+use errors::{failure, refusal};
+use values::Affinity;
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct File(pub PathBuf);
+
+#[async_trait]
+impl Connector for File {
+    async fn connect(&self) -> Result<Box<dyn Target>> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(&self.0, flags).map_err(|_| {
+            let path = self.0.display();
+            Failure::Fatal(format!(
+                "cannot open the SQLite file {path}: create it and its tables, or correct target.url"
+            ))
+        })?;
+        connection.busy_timeout(LOCK_TIMEOUT).map_err(failure)?;
+        connection.set_prepared_statement_cache_capacity(512);
+        let capabilities = Capabilities {
+            default_schema: Some("main".into()),
+            max_name_bytes: usize::MAX,
+            stores_nul: true,
+            wants_not_null_check: false,
+        };
+        let mut sqlite = Sqlite { connection, capabilities };
+        sqlite.run("PRAGMA foreign_keys = ON; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY")?;
+        Ok(Box::new(sqlite))
+    }
+}
+
+struct Sqlite {
+    connection: Connection,
+    capabilities: Capabilities,
+}
+
+impl Sqlite {
+    fn run(&mut self, sql: &str) -> Result<()> {
+        self.connection.execute_batch(sql).map_err(failure)
+    }
+
+    /// Binds each row of the sets, side by side, and hands the statement to `run`.
+    fn for_each_row(
+        &self,
+        table: &Table,
+        sql: &str,
+        sets: &[&Rows],
+        mut run: impl FnMut(&mut Statement) -> rusqlite::Result<()>,
+    ) -> Result<()> {
+        let mut statement = self.connection.prepare_cached(sql).map_err(failure)?;
+        let parameters = sets.iter().flat_map(|set| set.columns.iter().map(move |column| (*set, *column)));
+        let parameters: Vec<_> =
+            parameters.map(|(set, c)| (set, c, Affinity::of(&table.columns[c].declared))).collect();
+        let mut scratch = String::new();
+        for row in 0..sets[0].rows.len() {
+            for (index, (set, column, affinity)) in parameters.iter().enumerate() {
+                let value = affinity.store(&set.rows[row][*column], &table.columns[*column], &mut scratch)?;
+                statement.raw_bind_parameter(index + 1, value).map_err(|error| refusal(error, table))?;
+            }
+            run(&mut statement).map_err(|error| refusal(error, table))?;
+        }
+        Ok(())
+    }
+
+    fn execute(&self, table: &Table, sql: &str, sets: &[&Rows]) -> Result<u64> {
+        let mut affected = 0;
+        self.for_each_row(table, sql, sets, |statement| {
+            statement.raw_execute().map(|n| affected += n as u64)
+        })?;
+        Ok(affected)
+    }
+
+    fn query(&self, query: &Query, counting: bool, mut each: impl FnMut(Row, i64)) -> rusqlite::Result<()> {
+        let mut statement = self.connection.prepare_cached(&sql::select::<Dialect>(query, counting))?;
+        let parameters = query.filter.iter().map(|(_, values)| dialect::among_parameter(values));
+        let mut results = statement.query(rusqlite::params_from_iter(parameters))?;
+        while let Some(result) = results.next()? {
+            let row = sql::result_row(query, |place, _| {
+                Ok::<_, rusqlite::Error>(match result.get_ref(place)? {
+                    ValueRef::Null => Cell::Null,
+                    ValueRef::Integer(value) => Cell::Int(value),
+                    ValueRef::Real(value) => Cell::Float(value),
+                    ValueRef::Text(text) => Cell::text(&*String::from_utf8_lossy(text)),
+                    ValueRef::Blob(bytes) => Cell::Bytes(bytes.to_vec().into()),
+                })
+            })?;
+            each(row, result.get(query.columns.len())?);
+        }
+        Ok(())
+    }
+
+    #[allow(unsafe_code)]
+    fn has_deferred_violations(&self) -> bool {
+        let (mut current, mut highest) = (0, 0);
+        // SAFETY: the handle lives as long as `self`, and the call only writes the two integers.
+        unsafe {
+            let handle = self.connection.handle();
+            ffi::sqlite3_db_status(handle, ffi::SQLITE_DBSTATUS_DEFERRED_FKS, &mut current, &mut highest, 0);
+        }
+        current != 0
+    }
+}
+
+#[async_trait]
+impl Target for Sqlite {
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    async fn list_tables(&mut self) -> Result<Vec<TableName>> {
+        catalog::list(&self.connection).map_err(failure)
+    }
+
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
+        catalog::describe(&self.connection, name).map_err(failure)
+    }
+
+    async fn are_current(&mut self, tables: &[&Table]) -> Result<bool> {
+        let version = catalog::version(&self.connection).map_err(failure)?;
+        Ok(tables.iter().all(|table| table.version == version))
+    }
+
+    async fn create(&mut self, table: &Table, indexed: &[usize]) -> Result<()> {
+        self.run(&format!("BEGIN IMMEDIATE; {} COMMIT", sql::create::<Dialect>(table, indexed)))
+    }
+
+    /// Nothing can take a file's lock from a process that holds it.
+    async fn evict_frozen(&mut self) -> Result<usize> {
+        Ok(0)
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        block_in_place(|| self.run("BEGIN IMMEDIATE"))
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        block_in_place(|| self.run("COMMIT"))
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.run("ROLLBACK")
+    }
+
+    async fn begin_attempt(&mut self) -> Result<()> {
+        self.run("SAVEPOINT attempt")
+    }
+
+    async fn keep_attempt(&mut self) -> Result<()> {
+        if self.has_deferred_violations() {
+            return Err(errors::broken_foreign_key().into());
+        }
+        self.run("RELEASE attempt")
+    }
+
+    async fn undo_attempt(&mut self) -> Result<Undone> {
+        // A trigger's RAISE(ROLLBACK) ends the whole transaction.
+        if self.connection.is_autocommit() {
+            return Ok(Undone::Transaction);
+        }
+        self.run("ROLLBACK TO attempt; RELEASE attempt")?;
+        Ok(Undone::Attempt)
+    }
+
+    async fn find(&mut self, table: &Table, find: &Find<'_>) -> Result<Vec<bool>> {
+        let mut exists = Vec::new();
+        self.for_each_row(table, &sql::find::<Dialect>(table, find), &[&find.by], |statement| {
+            statement.raw_query().next().map(|row| exists.push(row.is_some()))
+        })?;
+        Ok(exists)
+    }
+
+    /// Rows are written one by one here anyway, so doing that in log order costs less than asking.
+    async fn screen(&mut self, _: &Table, _: &[usize], rows: &[&[Cell]]) -> Result<Vec<usize>> {
+        Ok((0..rows.len()).collect())
+    }
+
+    async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64> {
+        match write {
+            Write::Insert(rows) => self.execute(table, &sql::insert::<Dialect>(table, rows), &[rows]),
+            Write::Update { find, set } => {
+                self.execute(table, &sql::update::<Dialect>(table, find, set), &[set, &find.by])
+            }
+            Write::Delete(find) => self.execute(table, &sql::delete::<Dialect>(table, find), &[&find.by]),
+            Write::DeleteAll => self.execute(table, &sql::delete_all(table), &[&Rows::new([], &[vec![]])]),
+        }
+    }
+
+    async fn run_statement(&mut self, statement: &str) -> Result<()> {
+        block_in_place(|| self.run(statement))
+    }
+
+    async fn scan(&mut self, query: &Query<'_>, each: &mut (dyn FnMut(Row) + Send)) -> Result<()> {
+        self.query(query, false, |row, _| each(row)).map_err(failure)
+    }
+
+    async fn count(&mut self, query: &Query<'_>) -> Result<Vec<(Row, u64)>> {
+        let mut counts = Vec::new();
+        self.query(query, true, |row, count| counts.push((row, count as u64))).map_err(failure)?;
+        Ok(counts)
+    }
+}

@@ -1,0 +1,61 @@
+//! The topology file: parsed, and then resolved into a type that holds no contradictions.
+
+mod document;
+mod node;
+mod read;
+mod resolve;
+mod variables;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use document::Problem;
+
+use crate::apply::Rulebook;
+use crate::kafka::{KafkaSettings, OwnTopics, Subscription};
+use crate::ledger::Ledger;
+use crate::source::Start;
+use crate::target::{Address, Connector};
+use document::Document;
+
+pub struct Topology {
+    pub name: String,
+    /// `None` for a topology that only reads dumps.
+    pub kafka: Option<KafkaSettings>,
+    pub subscription: Subscription,
+    pub start: Option<Start>,
+    pub own_topics: OwnTopics,
+    pub address: Address,
+    pub connector: Arc<dyn Connector>,
+    pub ledger: Ledger,
+    pub rulebook: Arc<Rulebook>,
+    pub state_dir: PathBuf,
+    pub error_file: Option<PathBuf>,
+    pub listen: SocketAddr,
+}
+
+impl Topology {
+    pub fn load(path: &Path) -> Result<Self, Problems> {
+        let (mut document, file) = Document::load(path);
+        let topology = file.and_then(|file| resolve::resolve(file, &mut document));
+        document.problems.sort();
+        document.problems.dedup();
+        topology.filter(|_| document.problems.is_empty()).ok_or(Problems(document.problems))
+    }
+
+    /// Where commands announce what they do.
+    pub fn control_topic(&self) -> Option<&str> {
+        self.kafka.as_ref().map(|_| &*self.own_topics.control)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub struct Problems(pub Vec<Problem>);
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}

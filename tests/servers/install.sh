@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Installs what the build and the servers need, unless it is there.
+
+apt_install() {
+  local as_root=()
+  if ! command -v apt-get >/dev/null; then
+    echo "Install these, or what your system calls them, and run this again: $*" >&2
+    exit 1
+  fi
+  [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
+# Debian keeps the server's programs off the PATH.
+find_postgres() {
+  local folder
+  for folder in /usr/lib/postgresql/*/bin; do
+    [ ! -x "$folder/initdb" ] || PATH="$folder:$PATH"
+  done
+  command -v initdb >/dev/null && command -v pgbench >/dev/null
+}
+
+install_packages() {
+  local missing=()
+  command -v c++ >/dev/null && command -v make >/dev/null || missing+=(build-essential)
+  pkg-config --exists openssl 2>/dev/null || missing+=(pkg-config libssl-dev)
+  command -v openssl >/dev/null || missing+=(openssl)
+  command -v java >/dev/null || missing+=(default-jre-headless)
+  command -v mvn >/dev/null || missing+=(maven)
+  find_postgres || missing+=(postgresql)
+  if [ ${#missing[@]} -gt 0 ]; then
+    apt_install "${missing[@]}"
+    find_postgres
+  fi
+}
+
+install_jars() {
+  export SLUICEGATE_TEST_JARS="$PWD/target/jars"
+  if ! cmp -s tests/servers/pom.xml "$SLUICEGATE_TEST_JARS/pom.xml"; then
+    echo "Fetching Apache Kafka, Kafka Connect and Debezium from Maven Central"
+    rm -rf "$SLUICEGATE_TEST_JARS"
+    mvn --quiet --batch-mode --file tests/servers/pom.xml dependency:copy-dependencies \
+      -DoutputDirectory="$SLUICEGATE_TEST_JARS"
+    cp tests/servers/pom.xml "$SLUICEGATE_TEST_JARS"
+  fi
+}

@@ -1,0 +1,177 @@
+//! The executable on SQLite: what its commands print, and their exit codes.
+
+use serde_json::json;
+
+use crate::support::assert_says;
+use crate::support::records::Sent;
+use crate::support::sqlite::Sqlite;
+use crate::support::task::{Output, Task, sluicegate};
+
+fn set_up(settings: &str) -> (Sqlite, Task, Vec<Sent>) {
+    let database = Sqlite::new();
+    database
+        .execute("CREATE TABLE items (id integer PRIMARY KEY, v varchar(3)); CREATE TABLE log (entry text)");
+    let task = Task::new(&database, settings);
+    let records = [(1, "a"), (2, "secret"), (3, "b")]
+        .map(|(id, v)| Sent::change("c", "items", json!({"id": id, "v": v})));
+    (database, task, records.into())
+}
+
+#[test]
+fn the_demo_shows_what_landed_and_why_the_rest_did_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let demo = Output::of(sluicegate().args(["demo", "--dir"]).arg(folder.path())).exits(0).stdout;
+    assert_says(
+        &demo,
+        &[
+            "8 applied, 6 parked",
+            "Hilltop Bakery",
+            "truncation",
+            "missing_update",
+            "undecodable",
+            "superseded",
+        ],
+    );
+    let suggestions: Vec<_> = demo.lines().filter_map(|line| line.strip_prefix("  sluicegate ")).collect();
+    assert!(!suggestions.is_empty());
+    for suggestion in suggestions {
+        Output::of(sluicegate().args(suggestion.split(' '))).exits(0);
+    }
+}
+
+#[test]
+fn exceptions_and_status_have_the_fields_that_scripts_rely_on() {
+    let (_database, task, records) = set_up("");
+    assert_eq!((task.status()["state"].as_str(), task.open_exceptions().len()), (Some("idle"), 0));
+    let log = task.run_dump(&records).exits(0).stderr;
+    assert!(!log.contains("secret"), "{log}");
+    let [exception] = &task.open_exceptions()[..] else { panic!("one exception") };
+    let expected = json!({
+        "state": "open", "class": "truncation", "step": "check", "table": "items", "topic": "cdc.public.items",
+        "partition": 0, "offset": 1, "key": {"id": 2}, "column": "v",
+        "message": "the value of `v` has 6 characters, too many for varchar(3)",
+    });
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, value)| assert_eq!(&exception[name], value, "{name}"));
+    assert_says(
+        &task.call("exceptions list --table items --class truncation").exits(0).stdout,
+        &[exception["id"].as_str().unwrap()],
+    );
+    assert_says(&task.call("exceptions list --class data").exits(0).stdout, &["No exceptions"]);
+    let items = &task.status()["tables"]["items"];
+    assert_eq!((&items["state"], &items["open_exceptions"]), (&json!("active"), &json!(1)));
+}
+
+#[test]
+fn a_stop_says_which_record_why_and_the_ways_out() {
+    let (database, task, records) = set_up("errors: { truncation: stop }");
+    for _ in 0..2 {
+        let message = task.run_dump(&records).exits(3).stderr;
+        assert_says(
+            &message,
+            &["cdc.public.items:0:1", "too many for varchar(3)", "sluicegate resume task.yaml --skip"],
+        );
+    }
+    assert_eq!(task.status()["state"], "stopped");
+    assert_says(&task.call("resume --skip").exits(0).stdout, &["cdc.public.items:0:1 will be logged"]);
+    task.run_dump(&records).exits(0);
+    assert_eq!(database.query("SELECT id FROM items"), [["1"], ["3"]]);
+}
+
+#[test]
+fn status_shows_a_suspension_with_its_counter_reason_and_position() {
+    let (_database, task, _) = set_up("errors: { escalate: { conflicts: { after: 2, action: suspend } } }");
+    let records = [1, 2].map(|id| Sent::change("u", "items", json!({"id": id})));
+    assert_says(
+        &task.run_dump(&records).exits(4).stderr,
+        &["escalates to `suspend`", "resume task.yaml --table items"],
+    );
+    let status = task.call("status").exits(0).stdout;
+    assert_says(
+        &status,
+        &["2 of 2, then suspend", "the update finds no row", "goes on from cdc.public.items:0:1"],
+    );
+    assert_says(&task.call("resume --table itemz").exits(2).stderr, &["no table `itemz`", "items"]);
+    assert_says(&task.call("release --table items").exits(1).stderr, &["not awaiting release"]);
+}
+
+#[test]
+fn a_follow_up_runs_after_changes_and_at_most_once_in_its_period() {
+    let follow_up = |statement: &str, every| {
+        format!("tables: {{ items: {{ follow_up: {{ statement: '{statement}', every: {every} }} }} }}")
+    };
+    let count = "INSERT INTO log SELECT count(*) FROM items";
+    let (database, task, records) = set_up(&follow_up(count, "1h"));
+    task.run_dump(&records[..1]).exits(0);
+    task.run_dump(&records).exits(0);
+    assert_eq!(database.query("SELECT * FROM log"), [["1"]]);
+    task.configure(&follow_up(count, "0s"));
+    task.run_dump(&records).exits(0);
+    task.run_dump(&records).exits(0);
+    assert_eq!(database.query("SELECT * FROM log"), [["1"], ["2"]]);
+
+    task.configure(&follow_up("DELETE FROM nowhere", "0s"));
+    task.run_dump(&[records, vec![Sent::change("c", "items", json!({"id": 4}))]].concat()).exits(0);
+    assert_says(&task.call("status").stdout, &["follow-up of `items` fails", "no such table"]);
+    assert_eq!(database.query("SELECT count(*) FROM items"), [["3"]]);
+}
+
+/// P11
+#[test]
+fn a_member_starts_whatever_has_become_of_its_sled_folder() {
+    let (database, task, _) = set_up("");
+    let sled = task.path(&format!(".sluicegate/{}/member-1/sled", task.name));
+    let each_file = |damage: fn(Vec<u8>) -> Vec<u8>| {
+        for file in
+            std::fs::read_dir(&sled).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file())
+        {
+            std::fs::write(&file, damage(std::fs::read(&file).unwrap())).unwrap();
+        }
+    };
+    let damages: [&dyn Fn(); 5] = [
+        &|| {},
+        &|| each_file(|bytes| bytes[..bytes.len() / 2].into()),
+        &|| each_file(|bytes| std::iter::repeat_with(|| fastrand::u8(..)).take(bytes.len() + 100).collect()),
+        &|| std::fs::remove_dir_all(&sled).unwrap(),
+        &|| std::fs::remove_dir_all(&sled).and_then(|()| std::fs::write(&sled, "a file")).unwrap(),
+    ];
+    let mut records = Vec::new();
+    for damage in damages {
+        damage();
+        records.extend([
+            Sent::change("c", "log", json!({"entry": "x"})),
+            Sent::change("u", "items", json!({"id": null})),
+        ]);
+        task.run_dump(&records).exits(0);
+    }
+    assert_eq!((database.query("SELECT * FROM log").len(), task.open_exceptions().len()), (5, 5));
+}
+
+#[test]
+fn a_trigger_that_rolls_back_takes_only_its_own_row() {
+    let (database, task, records) = set_up("");
+    database.execute("CREATE TRIGGER no_threes BEFORE INSERT ON items WHEN new.id = 3 BEGIN SELECT RAISE(ROLLBACK, 'no'); END");
+    task.run_dump(&[records, vec![Sent::change("c", "items", json!({"id": 4}))]].concat()).exits(0);
+    assert_eq!(database.query("SELECT id FROM items"), [["1"], ["4"]]);
+    assert_eq!(task.open_exceptions().len(), 2);
+}
+
+#[test]
+fn an_error_that_is_not_known_stops_the_task_and_rejects_nothing() {
+    let (database, task, records) = set_up("");
+    database.execute("CREATE TRIGGER broken BEFORE INSERT ON items BEGIN SELECT json('{'); END");
+    assert_says(&task.run_dump(&records).exits(3).stderr, &["outlasted its retries", "malformed JSON"]);
+    assert_eq!(task.open_exceptions().len(), 0);
+}
+
+#[test]
+fn a_ledger_of_a_later_format_is_refused() {
+    let (database, task, records) = set_up("");
+    task.run_dump(&records[..1]).exits(0);
+    database.execute("UPDATE sluicegate_format SET version = 99");
+    assert_says(&task.run_dump(&records).exits(1).stderr, &["format 99", "upgrade"]);
+    assert_eq!(database.query("SELECT id FROM items"), [["1"]]);
+}

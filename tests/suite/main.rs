@@ -1,0 +1,12 @@
+//! Every integration test. Those under `servers` need real ones, which `tests/run` provides.
+
+mod captures;
+mod commands;
+mod dumps;
+mod error_file;
+mod one_at_a_time;
+mod scenario;
+#[cfg(feature = "servers")]
+mod servers;
+mod support;
+mod topologies;

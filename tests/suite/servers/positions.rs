@@ -1,0 +1,145 @@
+//! Where reading begins, where it ends, and when it may not go on.
+
+use rdkafka::Offset;
+use rdkafka::admin::AdminOptions;
+use rdkafka::producer::{BaseProducer, Producer};
+
+use super::support::rig::{Rig, event, item};
+use super::support::{eventually, kafka, share_machine};
+use crate::support::records::Sent;
+use crate::support::{assert_says, block_on};
+
+/// P8
+#[test]
+fn the_ledger_wins_over_the_groups_offsets() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    rig.send((0..40).map(event));
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!(kafka::committed(&rig.task.name, &rig.topic), Some(40));
+    rig.send((40..100).map(event));
+    kafka::commit(&rig.task.name, &rig.topic, 70);
+    assert_says(
+        &rig.task.call("run --until-idle").exits(0).stderr,
+        &["is 70 and the ledger's is 40", "reload"],
+    );
+    rig.wait_for_events(100);
+}
+
+/// P13
+#[test]
+fn taking_over_from_another_sink() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    // The other sink has applied five changes and committed two.
+    rig.send([
+        item("c", 1, "a", 1),
+        item("c", 2, "a", 1),
+        item("c", 3, "a", 1),
+        item("u", 2, "b", 1),
+        item("d", 2, "", 0),
+    ]);
+    rig.send([item("c", 4, "a", 1)]);
+    rig.database.execute("INSERT INTO items VALUES (1, 'old', 1), (3, 'a', 1)");
+    let other = format!("connect-{}", rig.task.name);
+    kafka::commit(&other, &rig.topic, 2);
+    for command in ["check", "run --until-idle"] {
+        assert_says(
+            &rig.task.call(command).exits(2).stderr,
+            &["already holds rows (in items)", "source.start"],
+        );
+    }
+    rig.configure("  start: group:misspelt");
+    assert_says(&rig.task.call("run --until-idle").exits(2).stderr, &["`misspelt` has no offsets"]);
+
+    rig.configure(&format!("  start: group:{other}\nerrors: {{ missing_delete: log }}"));
+    rig.task.call("check").exits(0);
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!(
+        rig.database.query("SELECT id, v FROM items ORDER BY id"),
+        [["1", "old"], ["3", "a"], ["4", "a"]]
+    );
+    assert_eq!(rig.database.count("sluicegate_parked"), 0);
+    rig.send([item("c", 4, "b", 1)]);
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!(rig.task.open_exceptions()[0]["class"], "duplicate_insert");
+}
+
+#[test]
+fn a_task_can_start_at_a_time() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(2, "");
+    rig.send((10..20).map(event));
+    rig.configure(&format!("  start: {}", jiff::Timestamp::now()));
+    rig.send_to(0, (0..5).map(event));
+    rig.task.call("run --until-idle").exits(0);
+    rig.wait_for_events(5);
+}
+
+#[test]
+fn from_the_latest_offsets_a_topic_that_appears_later_is_still_read_from_its_beginning() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "  start: latest");
+    rig.send((10..20).map(event));
+    let member = rig.start(&[]);
+    member.wait_for_log("from 10");
+    let topic = format!("{}.later", rig.task.name);
+    kafka::create_topic(&topic, 1, &[]);
+    kafka::send(&kafka::producer(), (0..5).map(|n| Sent { topic: topic.clone(), ..event(n) }));
+    rig.wait_for_events(5);
+    eventually("the group shows the position", || kafka::committed(&rig.task.name, &topic) == Some(5));
+}
+
+/// P4
+#[test]
+fn transactions_at_the_tail_leave_no_lag_and_aborted_records_stay_unseen() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    let producer: BaseProducer = kafka::config().set("transactional.id", &rig.topic).create().unwrap();
+    producer.init_transactions(kafka::TIMEOUT).unwrap();
+    for (events, commits) in [(0..3, true), (10..13, false), (3..5, true), (13..20, false)] {
+        producer.begin_transaction().unwrap();
+        kafka::send(&producer, events.map(|n| Sent { topic: rig.topic.clone(), ..event(n) }));
+        if commits {
+            producer.commit_transaction(kafka::TIMEOUT)
+        } else {
+            producer.abort_transaction(kafka::TIMEOUT)
+        }
+        .unwrap();
+    }
+    eventually("the last marker has been passed", || {
+        rig.task.call("run --until-idle").exits(0);
+        let partition = &rig.task.status()["partitions"][0];
+        partition["offset"] == 19 && partition["lag"] == 0
+    });
+    rig.wait_for_events(5);
+}
+
+#[test]
+fn an_expired_position_is_never_skipped() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    rig.send((0..10).map(event));
+    rig.task.call("run --until-idle").exits(0);
+    rig.send((10..30).map(event));
+    block_on(
+        kafka::admin()
+            .delete_records(&kafka::offsets(&rig.topic, 0, Offset::Offset(20)), &AdminOptions::new()),
+    )
+    .unwrap();
+    assert_says(&rig.task.call("run --until-idle").exits(1).stderr, &["offsets 10 to 19 were deleted"]);
+    rig.wait_for_events(10);
+}
+
+#[test]
+fn a_topic_that_is_made_again_is_not_taken_for_the_old_one() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    rig.send((0..50).map(event));
+    rig.task.call("run --until-idle").exits(0);
+    kafka::delete_topic(&rig.topic);
+    kafka::create_topic(&rig.topic, 1, &[]);
+    kafka::send(&kafka::producer(), (50..130).map(|n| Sent { topic: rig.topic.clone(), ..event(n) }));
+    assert_says(&rig.task.call("run --until-idle").exits(1).stderr, &["deleted and made again"]);
+    rig.wait_for_events(50);
+}

@@ -1,0 +1,196 @@
+//! PostgreSQL as a target.
+
+use std::io::Read;
+
+use serde_json::{Value, json};
+
+use super::support::postgres::Postgres;
+use super::support::rig::{Rig, item};
+use super::support::share_machine;
+use crate::support::assert_says;
+use crate::support::records::Sent;
+use crate::support::table::quote;
+use crate::support::task::Task;
+use crate::{captures, one_at_a_time, scenario};
+
+fn faults(task: &Task) -> Vec<String> {
+    let text = |value: &Value| value.as_str().map_or(value.to_string(), String::from);
+    task.open_exceptions()
+        .iter()
+        .map(|e| ["offset", "class", "column"].map(|name| text(&e[name])).join(" "))
+        .collect()
+}
+
+#[test]
+fn scenarios_on_postgres() {
+    let _machine = share_machine();
+    scenario::run_all(Postgres::new);
+}
+
+#[test]
+fn batching_is_invisible_on_postgres() {
+    let _machine = share_machine();
+    one_at_a_time::holds(one_at_a_time::seeds(30), Postgres::new);
+}
+
+#[test]
+fn postgres_types_arrive_exactly() {
+    for form in captures::FORMS {
+        let mut database = Postgres::new();
+        database.execute(
+            &std::fs::read_to_string(captures::folder("postgres-types").join("schema.sql")).unwrap(),
+        );
+        assert_eq!(faults(&captures::apply("postgres-types", form, &database)), [""; 0]);
+        for (table, expected) in captures::expected("postgres-types") {
+            let mut copied = String::new();
+            let copy = format!("COPY (SELECT * FROM {} ORDER BY 1) TO STDOUT", quote(&table));
+            database.client.copy_out(&copy).unwrap().read_to_string(&mut copied).unwrap();
+            assert_eq!(copied, expected, "{} {table}", form.0);
+        }
+    }
+}
+
+/// Updates and rows with no key take other ways into the server than inserts do.
+#[test]
+fn every_type_is_the_same_through_an_update_and_finds_a_row_with_no_key() {
+    let folder = captures::folder("postgres-types");
+    let dump = std::fs::read_to_string(folder.join("json-schema.jsonl")).unwrap();
+    let lines: Vec<Value> = dump.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let payloads = || {
+        lines
+            .iter()
+            .filter_map(|line| line["payload"].as_str())
+            .filter(|payload| !payload.contains("derived"))
+    };
+    let sent = |payload: String| Sent::new("all", None, Some(payload.into()));
+    let as_op = |op: &str, payload: &str| {
+        ["r", "c", "u"].iter().fold(payload.to_owned(), |p, old| p.replace(&format!(r#""op":"{old}""#), op))
+    };
+    let as_delete = |payload: &str| {
+        as_op(r#""op":"d""#, payload).replace(r#"{"before":null,"after":"#, r#"{"after":null,"before":"#)
+    };
+    let schema = std::fs::read_to_string(folder.join("schema.sql")).unwrap();
+    let sum = "SELECT md5(concat((SELECT array_agg(t ORDER BY id) FROM scalars t), (SELECT array_agg(t ORDER BY id) FROM times t),
+                                 (SELECT array_agg(t ORDER BY id) FROM arrays t)))";
+
+    let mut keyed = Postgres::new();
+    keyed.execute(&schema);
+    captures::apply("postgres-types", captures::FORMS[0], &keyed);
+    let inserted = keyed.value(sum);
+    keyed.execute("DELETE FROM scalars; DELETE FROM times; DELETE FROM arrays; INSERT INTO scalars (id) SELECT generate_series(1, 6);
+                   INSERT INTO times (id) SELECT generate_series(1, 7); INSERT INTO arrays (id) SELECT generate_series(1, 3)");
+    let task = Task::new(&keyed, "");
+    task.run_dump(&payloads().map(|payload| sent(as_op(r#""op":"u""#, payload))).collect::<Vec<_>>())
+        .exits(0);
+    assert_eq!((faults(&task).len(), keyed.value(sum)), (0, inserted));
+
+    let mut keyless = Postgres::new();
+    keyless.execute(&schema.replace(" PRIMARY KEY", ""));
+    let task = Task::new(&keyless, "errors: { missing_delete: stop }");
+    let records: Vec<_> = payloads()
+        .map(|payload| as_op(r#""op":"c""#, payload))
+        .chain(payloads().map(as_delete))
+        .map(sent)
+        .collect();
+    task.run_dump(&records).exits(0);
+    assert_eq!(
+        (faults(&task).len(), keyless.count("scalars"), keyless.count("times"), keyless.count("arrays")),
+        (0, 0, 0, 0)
+    );
+}
+
+#[test]
+fn limits_hidden_in_domains_arrays_and_triggers_reject_their_row() {
+    let mut database = Postgres::new();
+    database.execute(
+        "CREATE DOMAIN code AS varchar(2); CREATE DOMAIN money2 AS numeric(6,2); CREATE TYPE mood AS ENUM ('ok');
+         CREATE TABLE t (id int PRIMARY KEY, c code, m money2[], a inet, e mood, email text);
+         CREATE UNIQUE INDEX ON t (lower(email)) WHERE id < 100;
+         CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no' USING ERRCODE = 'ZZ001'; END $$;
+         CREATE TRIGGER refuse BEFORE INSERT ON t FOR EACH ROW WHEN (new.id = 13) EXECUTE FUNCTION refuse();
+         INSERT INTO t (id, email) SELECT i, 'E' || i FROM generate_series(1, 9) i",
+    );
+    let records = [
+        ("u", json!({"id": 1, "c": "abc"})),
+        ("u", json!({"id": 2, "m": [1.005]})),
+        ("c", json!({"id": 10, "a": "nowhere"})),
+        ("u", json!({"id": 3, "e": "sad"})),
+        ("c", json!({"id": 13})),
+        // One at a time, the address is still taken when it is asked for.
+        ("c", json!({"id": 11, "email": "e4"})),
+        ("d", json!({"id": 4})),
+        ("c", json!({"id": 12, "email": "e4"})),
+    ];
+    let task = Task::new(&database, "");
+    task.run_dump(&records.map(|(op, row)| Sent::change(op, "t", row))).exits(0);
+    assert_eq!(
+        faults(&task),
+        ["0 truncation c", "1 truncation m", "2 data a", "3 data e", "4 data null", "5 data null"]
+    );
+    assert_eq!(database.query("SELECT id FROM t WHERE id > 9"), [["12"]]);
+}
+
+/// O2, and the bulk path in general.
+#[test]
+fn a_large_batch_takes_one_statement_for_each_operation() {
+    let mut database = Postgres::new();
+    database.execute(
+        "CREATE TABLE items (id int PRIMARY KEY, v text, n int); CREATE TABLE statements (kind text);
+         INSERT INTO items SELECT generate_series(1, 500);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO statements VALUES (TG_OP); RETURN NULL; END $$;
+         CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON items EXECUTE FUNCTION note()",
+    );
+    let records: Vec<_> = (1..=250)
+        .flat_map(|id| [item("d", id, "", 0), item("c", 1000 + id, "a", 1), item("u", 250 + id, "a", 1)])
+        .collect();
+    Task::new(&database, "").run_dump(&records).exits(0);
+    assert_eq!(database.query("SELECT * FROM statements"), [["DELETE"], ["UPDATE"], ["INSERT"]]);
+    assert_eq!(database.count("items WHERE v = 'a' AND id > 250"), 500);
+}
+
+#[test]
+fn transactional_mode_brings_every_change_to_the_target_in_order() {
+    let mut database = Postgres::new();
+    database.execute(
+        "CREATE TABLE items (id int PRIMARY KEY, v text, n int); CREATE TABLE seen (turn serial, n int);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO seen (n) VALUES (new.n); RETURN NULL; END $$;
+         CREATE TRIGGER note AFTER INSERT OR UPDATE ON items FOR EACH ROW EXECUTE FUNCTION note()",
+    );
+    let records: Vec<_> = (0..60).map(|n| item(if n < 7 { "c" } else { "u" }, 7 - n % 7, "a", n)).collect();
+    Task::new(&database, "apply: { mode: transactional }").run_dump(&records).exits(0);
+    assert_eq!((database.count("seen"), database.count("seen WHERE turn = n + 1")), (60, 60));
+}
+
+#[test]
+fn the_ledger_and_a_table_can_be_in_other_schemas() {
+    let mut database = Postgres::whole_database();
+    database.execute(
+        r#"CREATE SCHEMA "Sales"; CREATE TABLE "Sales".orders (id int PRIMARY KEY, v varchar(3), n int)"#,
+    );
+    let task = Task::new(&database, "  ledger_schema: books\ntables: { items: { into: sales.orders } }");
+    task.run_dump(&[item("c", 1, "a", 1), item("c", 2, "toolong", 1)]).exits(0);
+    assert_eq!((database.count(r#""Sales".orders"#), database.count("books.sluicegate_parked")), (1, 1));
+    assert_eq!(task.status()["tables"]["Sales.orders"]["open_exceptions"], 1);
+}
+
+/// S2
+#[test]
+fn the_catalog_is_read_again_before_any_error_or_rounding() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    let member = rig.start(&[]);
+    let priced = |id, price| Sent::change("c", "items", json!({"id": id, "price": price}));
+    rig.send([item("c", 1, "a", 1)]);
+    rig.wait_for_rows("items", 1);
+    rig.database.execute("ALTER TABLE items ALTER v TYPE varchar(10)");
+    rig.send([item("c", 2, "toolong", 1)]);
+    rig.wait_for_rows("items", 2);
+    rig.database.execute("ALTER TABLE items ADD price numeric(8,4)");
+    rig.send([priced(3, 1.5)]);
+    rig.wait_for_rows("items", 3);
+    rig.database.execute("ALTER TABLE items ALTER price TYPE numeric(8,2)");
+    rig.send([priced(4, 1.2345), priced(5, 1.25)]);
+    rig.wait_for_rows("items", 4);
+    assert_eq!(faults(&rig.task), ["3 truncation price"]);
+    assert_says(&member.metrics(), &[r#"sluicegate_records_total{outcome="applied",table="items"} 4"#]);
+}

@@ -1,0 +1,65 @@
+//! TLS and SASL, which verify the server unless told otherwise and never show a password.
+
+use super::support::postgres::{Postgres, with_option};
+use super::support::rig::{Rig, event, item};
+use super::support::{server, share_machine};
+use crate::support::assert_says;
+use crate::support::task::Task;
+
+#[test]
+fn postgres_over_tls() {
+    let mut database = Postgres::new();
+    database.execute("CREATE TABLE events (n int, v text, encrypted bool DEFAULT NULL)");
+    database.execute(
+        "CREATE FUNCTION is_encrypted() RETURNS bool LANGUAGE sql AS 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()';
+         ALTER TABLE events ALTER encrypted SET DEFAULT is_encrypted()",
+    );
+    let trusted = server("SLUICEGATE_TEST_POSTGRES_TLS");
+    let (untrusted, by_address) =
+        (trusted.split('?').next().unwrap(), trusted.replace("localhost", "127.0.0.1"));
+    let run = |url: &str, option: &str| {
+        let mut task = Task::new(&database, "");
+        task.url = with_option(url, &format!("options=-csearch_path%3D{}{option}", database.name));
+        task.configure("");
+        task.run_dump(&[event(0)])
+    };
+    run(&trusted, "").exits(0);
+    run(&by_address, "&sslmode=verify-ca").exits(0);
+    run(untrusted, "&sslmode=no-verify").exits(0);
+    for refused in [run(untrusted, "&sslmode=require"), run(&by_address, "")] {
+        assert_says(&refused.exits(1).stderr, &["certificate verify failed", "sslrootcert"]);
+    }
+    let wrong = run(&trusted.replacen('@', "hunter2@", 1), "").exits(1).stderr;
+    assert!(wrong.contains("password authentication failed") && !wrong.contains("hunter2"), "{wrong}");
+    assert_eq!(database.query("SELECT encrypted FROM events"), [["t"]; 3]);
+}
+
+#[test]
+fn kafka_over_tls_with_scram() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    rig.send([event(0), item("c", 1, "toolong", 1)]);
+    let secure = server("SLUICEGATE_TEST_KAFKA_SECURE");
+    let run = |properties: &str| {
+        let mut properties: serde_json::Map<_, _> = properties
+            .split_whitespace()
+            .filter_map(|p| p.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        let (brokers, topic) = (properties.remove("bootstrap.servers").unwrap(), &rig.topic);
+        rig.task.configure(&format!(
+            "source: {{ brokers: {brokers}, topics: [{topic}], kafka: {} }}",
+            serde_json::Value::from(properties)
+        ));
+        rig.task.call("run --until-idle")
+    };
+    let wrong = run(&secure.replace("sasl.password=", "sasl.password=hunter2")).exits(1).stderr;
+    assert!(wrong.contains("uthentication") && !wrong.contains("hunter2"), "{wrong}");
+    assert_says(
+        &run(&secure.replace("ssl.ca.location=", "")).exits(1).stderr,
+        &["certificate verify failed"],
+    );
+    run(&secure).exits(0);
+    rig.wait_for_events(1);
+    assert_eq!(rig.letters().len(), 1);
+}

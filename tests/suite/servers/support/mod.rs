@@ -1,0 +1,37 @@
+pub mod connect;
+pub mod kafka;
+pub mod postgres;
+pub mod proxy;
+pub mod rig;
+
+use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{Duration, Instant};
+
+static MACHINE: RwLock<()> = RwLock::new(());
+
+pub fn server(variable: &str) -> String {
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} names no server: run the tests with tests/run"))
+}
+
+pub fn share_machine() -> RwLockReadGuard<'static, ()> {
+    MACHINE.read().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+/// For a test of a deadline, which another test's load could spoil.
+pub fn have_machine() -> RwLockWriteGuard<'static, ()> {
+    MACHINE.write().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !is_so() {
+        assert!(began.elapsed() < Duration::from_secs(90), "it never came true that {what}");
+        std::thread::sleep(Duration::from_millis(50).min(began.elapsed()));
+    }
+}

@@ -1,0 +1,188 @@
+//! A task on real Kafka and PostgreSQL, and its members as processes.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use rdkafka::producer::BaseProducer;
+use serde_json::{Value, json};
+
+use super::postgres::Postgres;
+use super::{eventually, kafka};
+use crate::support::records::Sent;
+use crate::support::task::Task;
+use crate::support::unique_name;
+
+/// `events` has no key, so it shows any record that is applied twice.
+const TABLES: &str = "CREATE TABLE events (n int, v varchar(3)); CREATE TABLE items (id int PRIMARY KEY, v varchar(3), n int CHECK (n > 0))";
+
+pub struct Rig {
+    pub task: Task,
+    pub database: Postgres,
+    /// All tables share it.
+    pub topic: String,
+    partitions: i32,
+    producer: BaseProducer,
+}
+
+pub fn event(n: usize) -> Sent {
+    Sent::change("c", "events", json!({"n": n, "v": "a"}))
+}
+
+pub fn item(op: &str, id: usize, v: &str, n: usize) -> Sent {
+    Sent::change(op, "items", json!({"id": id, "v": v, "n": n}))
+}
+
+impl Rig {
+    pub fn new(partitions: i32, settings: &str) -> Self {
+        Self::on(Postgres::new(), partitions, settings)
+    }
+
+    pub fn on(mut database: Postgres, partitions: i32, settings: &str) -> Self {
+        database.execute(TABLES);
+        let task = Task::new(&database, "");
+        let rig = Self {
+            topic: format!("{}.changes", task.name),
+            task,
+            database,
+            partitions,
+            producer: kafka::producer(),
+        };
+        kafka::create_topic(&rig.topic, partitions, &[]);
+        rig.configure(settings);
+        rig
+    }
+
+    /// Indented lines at the start of `settings` go on with `source`. The pattern matches the task's own topics too.
+    pub fn configure(&self, settings: &str) {
+        let (brokers, name) = (kafka::brokers(), &self.task.name);
+        let kafka = "{ session.timeout.ms: 6000 }";
+        self.task.configure(&format!(
+            "source:\n  brokers: {brokers}\n  topics: ['^{name}\\.']\n  kafka: {kafka}\n{settings}"
+        ));
+    }
+
+    /// Records with the same key go to the same partition, and those with none take turns.
+    pub fn send(&self, records: impl IntoIterator<Item = Sent>) {
+        let place = |(turn, sent): (i32, Sent)| {
+            let spread = sent.key.as_ref().map_or(turn, |key| key.bytes().map(i32::from).sum());
+            Sent { topic: self.topic.clone(), partition: spread % self.partitions, ..sent }
+        };
+        kafka::send(&self.producer, (0..).zip(records).map(place));
+    }
+
+    pub fn send_to(&self, partition: i32, records: impl IntoIterator<Item = Sent>) {
+        kafka::send(
+            &self.producer,
+            records.into_iter().map(|sent| Sent { topic: self.topic.clone(), partition, ..sent }),
+        );
+    }
+
+    pub fn start(&self, options: &[&str]) -> Member {
+        Member::start(&self.task, options)
+    }
+
+    /// Returns once the members share the partitions.
+    pub fn start_group<const N: usize>(&mut self, options: &[&str]) -> [Member; N] {
+        let members = [(); N].map(|()| self.start(options));
+        members.iter().for_each(|member| drop(member.wait_for_log("reading")));
+        eventually("each member has a partition", || {
+            self.database.count("(SELECT DISTINCT owner FROM sluicegate_cursors) AS owners") == N
+        });
+        members
+    }
+
+    #[track_caller]
+    pub fn wait_for_rows(&mut self, rows: &str, count: usize) {
+        eventually(&format!("{rows} has {count} rows"), || self.database.count(rows) >= count);
+        assert_eq!(self.database.count(rows), count);
+    }
+
+    /// Events 0 to `count - 1`, each once.
+    #[track_caller]
+    pub fn wait_for_events(&mut self, count: usize) {
+        self.wait_for_rows("events", count);
+        assert_eq!(
+            self.database.count(&format!("(SELECT DISTINCT n FROM events WHERE n < {count}) AS different")),
+            count
+        );
+    }
+
+    pub fn letters(&self) -> Vec<kafka::Received> {
+        kafka::read(&format!("{}.dlq", self.task.name))
+    }
+
+    pub fn control_events(&self, kind: &str) -> Vec<Value> {
+        let events = kafka::read(&format!("{}.control", self.task.name)).into_iter();
+        events
+            .map(|event| serde_json::from_slice::<Value>(&event.value.unwrap()).unwrap())
+            .filter(|event| event["type"] == kind)
+            .collect()
+    }
+}
+
+/// Killed when dropped. Its log is shown if the test fails.
+pub struct Member {
+    process: Child,
+    log: PathBuf,
+}
+
+impl Member {
+    pub fn start(task: &Task, options: &[&str]) -> Self {
+        let log = task.path(&unique_name());
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sluicegate"));
+        command.current_dir(&task.folder).args(["run", "task.yaml"]).args(options).stdin(Stdio::null());
+        Self { process: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// Returns the first line that holds the text.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) -> String {
+        eventually(&format!("the log says `{text}`"), || self.log().contains(text));
+        self.log().lines().find(|line| line.contains(text)).unwrap().into()
+    }
+
+    pub fn metrics(&self) -> String {
+        let line = self.wait_for_log("metrics are at");
+        let mut stream = std::net::TcpStream::connect(line.split('/').nth(2).unwrap()).unwrap();
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        answer
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.process.try_wait().unwrap().is_none()
+    }
+
+    #[track_caller]
+    pub fn exits(&mut self, code: i32) {
+        eventually("the member has exited", || !self.is_alive());
+        assert_eq!(self.process.wait().unwrap().code(), Some(code));
+    }
+
+    #[track_caller]
+    pub fn shut_down(mut self) {
+        self.signal("TERM");
+        self.exits(0);
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        _ = self.process.kill().and_then(|()| self.process.wait());
+        if std::thread::panicking() {
+            println!("--- a member's log:\n{}", self.log());
+        }
+    }
+}

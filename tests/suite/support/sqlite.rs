@@ -1,0 +1,78 @@
+use rusqlite::Connection;
+use rusqlite::types::Value;
+use tempfile::TempDir;
+
+use super::database::{Database, TextRow};
+use super::table::{TableSpec, quote};
+
+pub struct Sqlite {
+    folder: TempDir,
+    pub connection: Connection,
+}
+
+impl Sqlite {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let connection = Connection::open(folder.path().join("target.db")).unwrap();
+        // The log spares the tests most of their waits for the disk.
+        connection
+            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = OFF; PRAGMA synchronous = OFF")
+            .unwrap();
+        Self { folder, connection }
+    }
+
+    pub fn execute(&self, sql: &str) {
+        self.connection.execute_batch(sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+    }
+
+    pub fn query(&self, sql: &str) -> Vec<TextRow> {
+        let text = |value| match value {
+            Value::Null => "null".into(),
+            Value::Integer(number) => number.to_string(),
+            Value::Real(number) => format!("{number:?}"),
+            Value::Text(text) => text,
+            Value::Blob(bytes) => {
+                bytes.iter().fold("\\x".to_string(), |text, byte| format!("{text}{byte:02x}"))
+            }
+        };
+        let mut statement = self.connection.prepare(sql).unwrap();
+        let width = statement.column_count();
+        statement
+            .query_map([], |row| (0..width).map(|index| row.get(index).map(text)).collect())
+            .unwrap()
+            .map(Result::unwrap)
+            .collect()
+    }
+}
+
+impl Database for Sqlite {
+    fn url(&self) -> String {
+        format!("sqlite://{}/target.db", self.folder.path().display())
+    }
+
+    fn abilities(&self) -> &'static [&'static str] {
+        &["sql", "stores-nul", "generated-columns", "foreign-keys"]
+    }
+
+    fn create(&mut self, table: &TableSpec) {
+        let kind = |kind: &str| match kind {
+            "numeric" => "numeric_text".into(),
+            "jsonb" => "json_text".into(),
+            _ if kind.ends_with("[]") => quote(kind),
+            _ => kind.into(),
+        };
+        self.execute(&format!(
+            "DROP TABLE IF EXISTS {}; {}",
+            quote(&table.name),
+            table.create_statement(kind)
+        ));
+    }
+
+    fn insert(&mut self, table: &TableSpec, row: &[String]) {
+        self.execute(&table.insert_statement(row));
+    }
+
+    fn read(&mut self, table: &TableSpec) -> Vec<TextRow> {
+        self.query(&format!("SELECT * FROM {}", quote(&table.name)))
+    }
+}
