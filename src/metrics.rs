@@ -12,6 +12,8 @@ pub struct Metrics {
     pub errors: IntCounterVec,
     pub lag: IntGaugeVec,
     pub outage: IntGaugeVec,
+    pub stopped: IntGaugeVec,
+    pub held: IntGaugeVec,
 }
 
 impl Default for Metrics {
@@ -42,6 +44,8 @@ impl Default for Metrics {
                 &["topic", "partition"],
             ),
             outage: gauge("outage", "1 while a part of this member waits for an outage to end.", &["part"]),
+            stopped: gauge("stopped", "1 while the task is stopped.", &[]),
+            held: gauge("table_held", "1 while a table is suspended or unreleased.", &["table", "state"]),
             registry,
         }
     }

@@ -84,7 +84,7 @@ impl Pipeline {
             unlogged: 0,
             logged_at: None,
         };
-        parts.state.align(&pipeline.standing)?;
+        pipeline.align()?;
         if pipeline.standing.stop.is_none() && !partitions.is_empty() {
             let mut from: BTreeMap<_, _> =
                 pipeline.cursors.iter().map(|(p, cursor)| (p.clone(), cursor.position)).collect();
@@ -195,6 +195,17 @@ impl Pipeline {
             (self.live, self.catch_up) = (None, None);
         }
         self.standing = standing;
+        self.align()
+    }
+
+    fn align(&self) -> Result<()> {
+        let Metrics { stopped, held, .. } = &self.parts.metrics;
+        stopped.with_label_values::<&str>(&[]).set(self.standing.stop.is_some().into());
+        held.reset();
+        self.standing
+            .holds
+            .iter()
+            .for_each(|(table, hold)| held.with_label_values(&[table, hold.kind.name()]).set(1));
         self.parts.state.align(&self.standing)
     }
 

@@ -138,6 +138,12 @@ impl Builder<'_, '_> {
         while let Some((Node { place, value: key }, node)) = self.pair(depth)? {
             match (key, node.value) {
                 (Value::Scalar(key), Value::Map(shared)) if key == "<<" => merged.extend(shared),
+                // To YAML, `password:secret` is a key, and messages show keys.
+                (Value::Scalar(key), Value::Null) if key.contains([':', '=']) => {
+                    let name = key.split([':', '=']).next().unwrap_or_default();
+                    self.complaints
+                        .push((place, format!("`{name}` needs a colon and a space before its value")));
+                }
                 (Value::Scalar(key), value) => match members.iter().find(|earlier| earlier.key == key) {
                     Some(earlier) => self
                         .complaints

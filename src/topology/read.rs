@@ -117,12 +117,7 @@ impl<'a> Reader<'a> {
 
 fn unknown_key(key: &str, known: &[&str]) -> String {
     let likeness = |other: &&&str| (strsim::jaro_winkler(&key.to_lowercase(), other) * 1000.0) as u32;
-    // `password:secret`, with its space forgotten, is a key to YAML.
-    let key = key.split_inclusive([':', '=']).next().unwrap_or_default();
     match known.iter().max_by_key(likeness) {
-        _ if key.ends_with([':', '=']) => {
-            format!("`{key}…` is not `key: value`; it needs a colon and a space")
-        }
         Some(nearest) if likeness(&nearest) > 750 => {
             format!("unknown key `{key}`; did you mean `{nearest}`?")
         }

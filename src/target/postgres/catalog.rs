@@ -127,7 +127,7 @@ fn column(row: &Row) -> Column {
     Column {
         name: row.get("name"),
         kind: if row.get("is_array") { Type::Array(base.into()) } else { base },
-        declared: row.get("declared"),
+        declared: row.get::<_, &str>("declared").replace("character varying", "varchar"),
         unlimited: row.get("unlimited"),
         nullable: !row.get::<_, bool>("not_null"),
         generated: row.get("generated"),

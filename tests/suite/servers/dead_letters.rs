@@ -88,7 +88,7 @@ fn letters_wait_in_the_outbox_while_their_topic_refuses_them() {
     let _machine = share_machine();
     let mut rig = Rig::new(1, "");
     let topic = format!("{}.dlq", rig.task.name);
-    kafka::create_topic(&topic, 1, &[("max.message.bytes", "10")]);
+    kafka::create_topic(&topic, 1, &[("max.message.bytes", "200")]);
     let member = rig.start(&[]);
     rig.send((0..10).flat_map(|n| [item("c", n, "toolong", 1), event(n)]));
     rig.wait_for_events(10);

@@ -171,7 +171,11 @@ fn members_that_wait_on_a_stop_go_on_after_resume() {
     members.iter().for_each(|member| drop(member.wait_for_log("waits for `sluicegate resume`")));
     rig.send_to(1, [event(2)]);
     assert_eq!((rig.task.status()["state"].as_str(), rig.database.count("events")), (Some("stopped"), 1));
-    assert!(members.iter_mut().all(|member| member.is_alive() && member.metrics().contains("sluicegate_")));
+    assert!(
+        members
+            .iter_mut()
+            .all(|member| member.is_alive() && member.metrics().contains("sluicegate_stopped 1"))
+    );
     rig.task.call("resume --skip").exits(0);
     rig.wait_for_events(3);
     rig.task.call("stop").exits(0);

@@ -32,7 +32,11 @@ fn pgbench_arrives_exactly_once_though_a_member_is_killed() {
     assert!(pgbench(&target, "--initialize --init-steps=dtp").status().unwrap().success());
     let task = Task::new(&target, "");
     let (brokers, name) = (kafka::brokers(), &task.name);
-    task.configure(&format!("source: {{ brokers: '{brokers}', topics: ['^{name}\\.public\\.'], kafka: {{ session.timeout.ms: 6000 }} }}"));
+    // Round robin gives each member a part of every table.
+    let kafka = "{ session.timeout.ms: 6000, partition.assignment.strategy: roundrobin }";
+    task.configure(&format!(
+        "source: {{ brokers: '{brokers}', topics: ['^{name}\\.public\\.'], kafka: {kafka} }}"
+    ));
     let _connect = Connect::start(&source, name);
     let (victim, survivor) = (Member::start(&task, &[]), Member::start(&task, &[]));
     eventually("the snapshot has landed", || target.count("pgbench_accounts") == 100_000);
