@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::names::{self, Miss};
 use super::route::{Destination, TABLE_IN_KEY};
 use crate::format::debezium::Reading;
-use crate::model::{Cell, Column, Fault, Field, Image, Row, Shape, Type, Zone};
+use crate::model::{Column, Fault, Field, Image, Shape, SharedRow, Type, Zone};
 
 const MAX_REMEMBERED: usize = 256;
 
@@ -22,6 +22,8 @@ struct Binding {
     places: Vec<Option<(usize, Reading)>>,
     /// Why the shape does not fit as a whole. Its key may still be of use.
     fault: Option<Fault>,
+    /// The fields are the columns, in their order, and need no reading.
+    is_verbatim: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,13 +37,22 @@ impl Bindings {
         Self { same_types, max_name_bytes, known: Vec::new() }
     }
 
-    pub fn row(&mut self, image: &Image, part: Part, destination: &Destination) -> Result<Row, Box<Fault>> {
+    pub fn row(
+        &mut self,
+        image: &Image,
+        part: Part,
+        destination: &Destination,
+    ) -> Result<SharedRow, Box<Fault>> {
         let binding = self.binding(&image.shape, destination);
         if let (Some(fault), Part::Whole) = (&binding.fault, part) {
             return Err(fault.clone().into());
         }
         let columns = &destination.table.columns;
-        let mut row: Row = std::iter::repeat_with(Cell::default).take(columns.len()).collect();
+        if binding.is_verbatim && part == Part::Whole {
+            return Ok(image.cells.clone());
+        }
+        let mut shared = destination.absent_row();
+        let row = Arc::make_mut(&mut shared);
         for (cell, place) in image.cells.iter().zip(&binding.places) {
             if let Some((column, reading)) = place
                 && (part == Part::Whole || destination.key.columns.contains(column))
@@ -50,7 +61,7 @@ impl Bindings {
                     reading.read(cell).ok_or_else(|| unknown_encoding(&columns[*column], destination))?;
             }
         }
-        Ok(row)
+        Ok(shared)
     }
 
     fn binding(&mut self, shape: &Arc<Shape>, destination: &Destination) -> &Binding {
@@ -60,7 +71,8 @@ impl Bindings {
         if self.known.len() == MAX_REMEMBERED {
             self.known.clear();
         }
-        let mut binding = Binding { shape: shape.clone(), places: Vec::new(), fault: None };
+        let mut binding =
+            Binding { shape: shape.clone(), places: Vec::new(), fault: None, is_verbatim: false };
         for field in &shape.fields {
             let place = self.place(field, &binding, destination).unwrap_or_else(|fault| {
                 binding.fault.get_or_insert(*fault);
@@ -68,6 +80,8 @@ impl Bindings {
             });
             binding.places.push(place);
         }
+        let verbatim = (0..destination.table.columns.len()).map(|column| Some((column, Reading::AsItIs)));
+        binding.is_verbatim = binding.places.iter().cloned().eq(verbatim);
         self.known.push(binding);
         &self.known[self.known.len() - 1]
     }

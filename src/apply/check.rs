@@ -1,9 +1,11 @@
 //! Fits cells to their columns before any write. A value is converted only where that loses nothing.
 
+use std::sync::Arc;
+
 use serde::de::IgnoredAny;
 use uuid::Uuid;
 
-use crate::model::{Cell, Class, Column, Fault, Step, Table, Type, Zone, decimal, time};
+use crate::model::{Cell, Class, Column, Fault, SharedRow, Step, Table, Type, Zone, decimal, time};
 
 /// The checks that depend on the target or the policy.
 #[derive(Debug, Clone, Copy)]
@@ -29,12 +31,12 @@ type Fitted = Result<Option<Cell>, Misfit>;
 impl Checks {
     /// Converts every cell that fits and leaves the others alone, so a row can be checked again
     /// after some cells have been replaced. Returns the first fault.
-    pub fn fit(self, row: &mut [Cell], table: &Table) -> Option<Box<Fault>> {
+    pub fn fit(self, row: &mut SharedRow, table: &Table) -> Option<Box<Fault>> {
         let mut first = None;
-        for (cell, column) in row.iter_mut().zip(&table.columns).filter(|(cell, _)| cell.is_value()) {
-            match self.convert(cell, &column.kind) {
+        for (index, column) in table.columns.iter().enumerate() {
+            match if row[index].is_value() { self.convert(&row[index], &column.kind) } else { Ok(None) } {
                 Ok(None) => {}
-                Ok(Some(converted)) => *cell = converted,
+                Ok(Some(converted)) => Arc::make_mut(row)[index] = converted,
                 Err(misfit) => _ = first.get_or_insert_with(|| misfit.fault(column)),
             }
         }

@@ -1,18 +1,20 @@
 //! A change in the target's terms, checked.
 
+use std::sync::Arc;
+
 use super::bind::Part;
 use super::check::Checks;
 use super::identity::Identity;
 use super::route::{Destination, Route};
-use crate::model::{Cell, Change, Class, Fault, Image, Operation, Row, Step, decimal};
+use crate::model::{Cell, Change, Class, Fault, Image, Operation, SharedRow, Step, decimal};
 
 #[derive(Debug, Clone)]
 pub struct Edit {
     pub operation: Operation,
     /// What to write. For a delete, what to look for.
-    pub row: Row,
+    pub row: SharedRow,
     /// What an update looks for, when that is not in `row`: an old key, or a keyless table's old row.
-    pub before: Option<Row>,
+    pub before: Option<SharedRow>,
     /// The row that it looks for. `None` for an insert that leaves the key to the target.
     pub finds: Option<Identity>,
     /// The row that it leaves, and that later changes will look for.
@@ -28,7 +30,7 @@ impl Edit {
         let (key, operation, checks) = (&destination.key.columns, change.operation, route.checks);
         let mut bind = |image: &Option<Image>, part| match image {
             Some(image) => route.bindings.row(image, part, destination),
-            None => Ok(vec![Cell::Absent; destination.table.columns.len()]),
+            None => Ok(destination.absent_row()),
         };
         let finder = if key.is_empty() { Part::Whole } else { Part::Key };
         if operation.removes() {
@@ -60,8 +62,8 @@ impl Edit {
 
     pub fn checked(
         operation: Operation,
-        mut row: Row,
-        mut before: Option<Row>,
+        mut row: SharedRow,
+        mut before: Option<SharedRow>,
         checks: Checks,
         destination: &Destination,
     ) -> Self {
@@ -86,10 +88,10 @@ impl Edit {
 }
 
 /// Gives `row` the cells that it lacks and `earlier` has.
-pub fn fill(row: &mut [Cell], earlier: &[Cell]) {
-    for (cell, earlier) in row.iter_mut().zip(earlier) {
-        if !cell.is_given() && !matches!(earlier, Cell::Absent) {
-            *cell = earlier.clone();
+pub fn fill(row: &mut SharedRow, earlier: &[Cell]) {
+    for (column, earlier) in earlier.iter().enumerate() {
+        if !row[column].is_given() && !matches!(earlier, Cell::Absent) {
+            Arc::make_mut(row)[column] = earlier.clone();
         }
     }
 }

@@ -12,7 +12,7 @@ use super::identity::Identity;
 use super::job::{Job, Work};
 use super::plan::{Net, Plan};
 use crate::ledger::ParkedState;
-use crate::model::{Cell, Class, Fault, Operation, Step};
+use crate::model::{Class, Fault, Operation, SharedRow, Step};
 use crate::policy::{Action, LaterChanges, Mode};
 
 /// What the target has told about this batch.
@@ -41,13 +41,15 @@ struct Fold<'a, 'b> {
     job: &'a Job<'a>,
     findings: &'b Findings,
     books: &'b mut Books<'a>,
-    plan: Plan<'a>,
+    plan: Plan,
     nets: HashMap<(usize, Identity), usize>,
 }
 
 /// Folds from the books' next item up to `end` at most, and enters the outcomes in the books.
-pub fn fold<'a>(job: &'a Job<'a>, end: usize, findings: &Findings, books: &mut Books<'a>) -> Plan<'a> {
-    let mut fold = Fold { job, findings, books, plan: Plan::default(), nets: HashMap::default() };
+pub fn fold<'a>(job: &'a Job<'a>, end: usize, findings: &Findings, books: &mut Books<'a>) -> Plan {
+    let expected = if findings.suspects.is_empty() { (end - books.next()).min(1024) } else { 0 };
+    let nets = HashMap::with_capacity_and_hasher(expected, Default::default());
+    let mut fold = Fold { job, findings, books, plan: Plan::default(), nets };
     while fold.books.next() < end && !fold.books.is_stopped() {
         let item = fold.books.next();
         let is_alone = findings.suspects.contains(&item) || matches!(job.items[item].work, Work::Truncate);
@@ -191,12 +193,12 @@ impl<'a> Fold<'a, '_> {
             return Ok(());
         }
         self.books.accept(&subject.met);
-        self.write(item, net, effect, subject.edit);
+        self.write(item, net, effect, subject.edit.row.clone());
         Ok(())
     }
 
     /// The net effect that the edit belongs to. A new one guesses that the row is as its first change expects.
-    fn net(&mut self, item: usize, edit: &Cow<'a, Edit>, appends: bool) -> Result<usize, Cut> {
+    fn net(&mut self, item: usize, edit: &Edit, appends: bool) -> Result<usize, Cut> {
         let (route, is_keyless) = (self.job.route(item), self.job.destination(item).key.columns.is_empty());
         let keys = [edit.finds, edit.leaves.filter(|_| edit.before.is_some())]
             .map(|key| Some((route.destination, key?)));
@@ -215,10 +217,7 @@ impl<'a> Fold<'a, '_> {
             let known = self.findings.exists.get(&key).copied();
             (net.existed, net.guess) = (known.unwrap_or(expects_row), known.is_none().then_some(key.1));
             net.moves = edit.before.is_some();
-            net.finder = Some(match edit {
-                Cow::Borrowed(edit) => Cow::Borrowed(edit.before.as_ref().unwrap_or(&edit.row)),
-                Cow::Owned(edit) => Cow::Owned(edit.before.as_ref().unwrap_or(&edit.row).clone()),
-            });
+            net.finder = Some(edit.before.as_ref().unwrap_or(&edit.row).clone());
             self.plan.involved.push(item);
         }
         let index = self.plan.add(net);
@@ -226,18 +225,14 @@ impl<'a> Fold<'a, '_> {
         Ok(index)
     }
 
-    fn write(&mut self, item: usize, index: usize, effect: Effect, edit: Cow<'a, Edit>) {
-        let mut row: Cow<[Cell]> = match edit {
-            Cow::Borrowed(edit) => Cow::Borrowed(&edit.row),
-            Cow::Owned(edit) => Cow::Owned(edit.row),
-        };
+    fn write(&mut self, item: usize, index: usize, effect: Effect, mut row: SharedRow) {
         let net = &mut self.plan.nets[index];
         match effect {
             Effect::Nothing => return,
             Effect::Delete => (net.deleted, net.row) = (true, None),
             Effect::Insert | Effect::Update => {
-                if let Some(earlier) = net.row.take().filter(|_| !row.iter().all(Cell::is_given)) {
-                    edit::fill(row.to_mut(), &earlier);
+                if let Some(earlier) = net.row.take() {
+                    edit::fill(&mut row, &earlier);
                 }
                 if !self.job.destination(item).table.uniques.is_empty() {
                     self.plan.versions.push((item, row.clone()));

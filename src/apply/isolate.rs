@@ -130,7 +130,7 @@ impl<'a, 't> Isolator<'a, 't> {
     }
 
     /// Looks for the rows whose existence the plan has guessed, where the write itself will not do.
-    async fn guesses_hold(&mut self, plan: &Plan<'a>) -> Result<bool> {
+    async fn guesses_hold(&mut self, plan: &Plan) -> Result<bool> {
         let destinations = self.job.destinations;
         let guessed = plan.nets.iter().filter(|net| net.guess.is_some());
         let doubted = guessed.filter(|net| {
@@ -156,7 +156,7 @@ impl<'a, 't> Isolator<'a, 't> {
 
     /// Set-wise, a change could get a unique value that only a later one frees, and so land where one
     /// at a time it is refused. Such suspects are written by themselves.
-    async fn order_is_free(&mut self, plan: &Plan<'a>) -> Result<bool> {
+    async fn order_is_free(&mut self, plan: &Plan) -> Result<bool> {
         let mut claims = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         for (item, row) in plan.versions.iter().filter(|_| plan.involved.len() > 1) {
             let (items, rows) = claims.entry(self.job.route(*item).destination).or_default();

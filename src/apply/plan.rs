@@ -1,26 +1,25 @@
 //! The net effect of a stretch of the batch, and the set-wise writes that bring it about.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 
 use super::identity::Identity;
 use super::route::Destination;
-use crate::model::{Cell, Table};
+use crate::model::{Cell, SharedRow, Table};
 use crate::target::{Find, Rows, Write};
 
 /// What becomes of one row.
-pub struct Net<'a> {
+pub struct Net {
     pub destination: usize,
     /// Holds the values by which the row is found. `None` for one that is appended.
-    pub finder: Option<Cow<'a, [Cell]>>,
+    pub finder: Option<SharedRow>,
     pub existed: bool,
     /// The row's identity, while `existed` is only a guess.
     pub guess: Option<Identity>,
     pub deleted: bool,
     /// What the row is to hold in the end.
-    pub row: Option<Cow<'a, [Cell]>>,
+    pub row: Option<SharedRow>,
     /// The update changes what the row is found by.
     pub moves: bool,
     pub is_written: bool,
@@ -29,14 +28,14 @@ pub struct Net<'a> {
 }
 
 #[derive(Default)]
-pub struct Plan<'a> {
-    pub nets: Vec<Net<'a>>,
+pub struct Plan {
+    pub nets: Vec<Net>,
     /// The destination to truncate. Such a plan has no nets.
     pub emptied: Option<usize>,
     /// The items that a refusal of this plan could be the fault of.
     pub involved: Vec<usize>,
     /// Every version of every row of tables with a secondary unique key, also those folded away.
-    pub versions: Vec<(usize, Cow<'a, [Cell]>)>,
+    pub versions: Vec<(usize, SharedRow)>,
     /// The destinations in which an update or a delete may free a unique value.
     pub frees: HashSet<usize>,
 }
@@ -58,7 +57,7 @@ struct Group<'a> {
     rows: Vec<&'a [Cell]>,
 }
 
-impl Net<'_> {
+impl Net {
     pub fn appended(destination: usize) -> Self {
         let (finder, guess, row) = (None, None, None);
         Self {
@@ -111,8 +110,8 @@ impl Net<'_> {
     }
 }
 
-impl<'a> Plan<'a> {
-    pub fn add(&mut self, net: Net<'a>) -> usize {
+impl Plan {
+    pub fn add(&mut self, net: Net) -> usize {
         self.nets.push(net);
         self.nets.len() - 1
     }
@@ -172,10 +171,7 @@ impl<'a> Plan<'a> {
 }
 
 /// Groups nets into one query for each table and set of columns. Returns each query with its nets.
-pub fn lookups<'p>(
-    nets: Vec<&'p Net<'p>>,
-    destinations: &'p [Destination],
-) -> Vec<(Find<'p>, Vec<&'p Net<'p>>)> {
+pub fn lookups<'p>(nets: Vec<&'p Net>, destinations: &'p [Destination]) -> Vec<(Find<'p>, Vec<&'p Net>)> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for net in nets {
         let destination = &destinations[net.destination];
@@ -183,7 +179,7 @@ pub fn lookups<'p>(
             if destination.key.columns.is_empty() { net.find_columns(destination).collect() } else { vec![] };
         groups.entry((net.destination, by)).or_default().push(net);
     }
-    let lookup = |nets: Vec<&'p Net<'p>>| {
+    let lookup = |nets: Vec<&'p Net>| {
         let destination = &destinations[nets[0].destination];
         let finders = nets.iter().map(|net| net.finder.as_deref().unwrap_or_default()).collect();
         (find(destination, nets[0].find_columns(destination).collect(), finders), nets)

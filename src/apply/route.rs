@@ -9,7 +9,9 @@ use super::check::Checks;
 use super::names::{self, Listing};
 use super::{Rulebook, TableRules};
 use crate::ledger::{KnownRoute, Ledger};
-use crate::model::{Change, Class, Failure, Fault, Image, SourceTable, Step, Table, TableName};
+use crate::model::{
+    Cell, Change, Class, Failure, Fault, Image, SharedRow, SourceTable, Step, Table, TableName,
+};
 use crate::policy::{Action, Layer, Policy};
 use crate::target::{Result, Target};
 
@@ -66,6 +68,10 @@ impl Route {
 }
 
 impl Destination {
+    pub fn absent_row(&self) -> SharedRow {
+        self.table.columns.iter().map(|_| Cell::Absent).collect()
+    }
+
     pub fn exists(&self) -> bool {
         !self.table.columns.is_empty()
     }

@@ -240,7 +240,7 @@ fn revive(parked: Parked, route: usize, router: &mut Router, decoder: &mut dyn D
                 .before
                 .clone()
                 .filter(|_| !matches!(operation, Operation::Insert | Operation::Upsert));
-            let mut row = vec![Cell::Absent; destination.table.columns.len()];
+            let mut row = destination.absent_row();
             edits.iter().rev().for_each(|earlier| edit::fill(&mut row, &earlier.row));
             match before {
                 Some(before) if operation.removes() => {

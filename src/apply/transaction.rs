@@ -9,7 +9,7 @@ pub struct Transaction<'a, 't> {
     pub target: &'t mut dyn Target,
     destinations: &'a [Destination],
     /// The plans written so far. Where undoing an attempt ends the transaction, they are written again.
-    journal: Vec<Plan<'a>>,
+    journal: Vec<Plan>,
     /// The length of the journal as each open attempt began.
     attempts: Vec<usize>,
     pub has_started_again: bool,
@@ -60,14 +60,14 @@ impl<'a, 't> Transaction<'a, 't> {
         self.target.begin().await
     }
 
-    pub async fn write(&mut self, plan: Plan<'a>) -> Result<()> {
+    pub async fn write(&mut self, plan: Plan) -> Result<()> {
         write(self.target, &plan, self.destinations).await?;
         self.journal.push(plan);
         Ok(())
     }
 }
 
-async fn write(target: &mut dyn Target, plan: &Plan<'_>, destinations: &[Destination]) -> Result<()> {
+async fn write(target: &mut dyn Target, plan: &Plan, destinations: &[Destination]) -> Result<()> {
     for statement in plan.statements(destinations) {
         let affected = target.write(&statement.destination.table, &statement.write).await?;
         if let Some(expected) = statement.expected.filter(|expected| *expected != affected) {

@@ -95,7 +95,11 @@ impl Events {
         match self.tail.poll(Duration::from_millis(200))? {
             Polled::Record(record) => {
                 self.next.insert(record.origin.partition, record.origin.offset + 1);
-                record.value.and_then(|value| serde_json::from_slice(&value).ok()).into_iter().for_each(each);
+                record
+                    .value
+                    .and_then(|value| serde_json::from_slice(&value.whole()).ok())
+                    .into_iter()
+                    .for_each(each);
             }
             Polled::Passed(offsets) => self.next.extend(offsets),
             Polled::Nothing | Polled::End => {}

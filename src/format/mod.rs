@@ -3,6 +3,8 @@
 pub mod debezium;
 mod json;
 
+use std::sync::Arc;
+
 use crate::model::{Class, Content, Fault, Record, Step, named_enum};
 
 named_enum! {
@@ -16,6 +18,9 @@ named_enum! {
 /// It remembers the schemas and shapes that it has seen, which changes its speed and never its answer.
 pub trait Decoder: Send {
     fn decode(&mut self, record: &Record) -> Content;
+
+    /// A start of this value that the decoder knows already, and that records may therefore share.
+    fn known_start(&self, topic: &str, value: &[u8]) -> Option<Arc<str>>;
 }
 
 impl Format {

@@ -53,10 +53,11 @@ impl KafkaSettings {
     /// For a consumer that is told what to read, and joins no group.
     pub(super) fn reader(&self, group: &str) -> ClientConfig {
         let defaults = [
-            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.queue.backoff.ms", "2"),
             ("fetch.wait.max.ms", "100"),
-            ("queued.max.messages.kbytes", "16384"),
-            ("fetch.max.bytes", "4194304"),
+            // Fetches are measured compressed, and JSON with schemas grows twentyfold.
+            ("queued.max.messages.kbytes", "8192"),
+            ("fetch.max.bytes", "1048576"),
             ("receive.message.max.bytes", "1000000000"),
         ];
         let mut config = self.consumer(group, &defaults);

@@ -13,7 +13,7 @@ use rdkafka::{Message, Offset};
 
 use super::client::{self, Context, offsets_in, partition_list};
 use super::{KafkaSettings, Result, ffi};
-use crate::model::{Failure, Headers, Origin, Partition, Record};
+use crate::model::{Failure, Headers, Origin, Partition, Record, Value};
 
 /// Records are copied into shared buffers of this size, which saves three allocations for each.
 const BUFFER_BYTES: usize = 256 * 1024;
@@ -59,6 +59,15 @@ impl Tail {
     }
 
     pub fn poll(&mut self, wait: Duration) -> Result<Polled> {
+        self.poll_sharing(wait, |_, _| None)
+    }
+
+    /// `known_start` is given the topic and the value. What it returns is not copied again.
+    pub fn poll_sharing(
+        &mut self,
+        wait: Duration,
+        known_start: impl Fn(&str, &[u8]) -> Option<Arc<str>>,
+    ) -> Result<Polled> {
         use RDKafkaErrorCode::*;
         let message = match self.consumer.poll(if self.has_met_an_end { Duration::ZERO } else { wait }) {
             Some(Ok(message)) => message,
@@ -80,8 +89,10 @@ impl Tail {
             }
             Some(Err(error)) => return Err(self.failure(&error)),
         };
-        let buffer = &mut self.buffer;
-        let needed = message.key_len() + message.payload_len();
+        let topic = self.topics.get(message.topic()).expect("only these are read").clone();
+        let shared = message.payload().and_then(|value| known_start(&topic, value));
+        let (buffer, start) = (&mut self.buffer, shared.as_ref().map_or(0, |shared| shared.len()));
+        let needed = message.key_len() + message.payload_len() - start;
         if buffer.capacity() < needed {
             *buffer = BytesMut::with_capacity(needed.max(BUFFER_BYTES));
         }
@@ -89,9 +100,9 @@ impl Tail {
             buffer.extend_from_slice(bytes);
             buffer.split().freeze()
         };
-        let (key, value) = (message.key().map(&mut copy), message.payload().map(&mut copy));
+        let key = message.key().map(&mut copy);
+        let value = message.payload().map(|value| Value { shared, own: copy(&value[start..]) });
         ffi::each_header(&message, |name, value| Headers::append(buffer, name, value));
-        let topic = self.topics.get(message.topic()).expect("only these are read").clone();
         Ok(Polled::Record(Record {
             origin: Origin {
                 partition: Partition { topic, index: message.partition() },

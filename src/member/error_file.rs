@@ -167,7 +167,7 @@ fn describe(record: &Record, decoder: &mut dyn Decoder) -> (&'static str, String
             let image = change.after.as_ref().or(change.before.as_ref()).or(change.key.as_ref());
             (change.operation.name(), image.map(|image| image.to_json()).unwrap_or_default())
         }
-        _ => ("", String::from_utf8_lossy(record.value.as_deref().unwrap_or_default()).into_owned()),
+        _ => ("", String::from_utf8_lossy(&record.whole_value().unwrap_or_default()).into_owned()),
     }
 }
 

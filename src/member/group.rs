@@ -16,16 +16,19 @@ pub struct Group {
 }
 
 impl Group {
-    /// Also returns what the topics hold now. The member joins only once it subscribes.
+    /// Also returns what the topics hold now.
     pub async fn reach(
         source: &Arc<KafkaSource>,
         state: &State,
         retry: &mut Retry,
     ) -> Result<(Self, Extents)> {
+        let membership = Membership::new(&source.cluster.settings)?;
         let reach = async || {
-            let (source, state) = (source.clone(), state.clone());
+            let (source, state, membership) = (source.clone(), state.clone(), membership.clone());
             blocking(move || {
                 let (cluster, extents) = (&source.cluster, source.extents(&source.partitions()?)?);
+                // Joining takes a while, and goes on beside the rest of the start.
+                membership.subscribe(extents.keys().map(|partition| partition.topic.to_string()).collect());
                 // Dead letters can wait in the outbox for their topic. The control topic must be read first.
                 if cluster.ensure(&cluster.own.fixed().collect::<Vec<_>>()).is_err() {
                     cluster.ensure(&[&cluster.own.control])?;
@@ -42,9 +45,6 @@ impl Group {
                 "the topic `{name}` does not exist, or this user may not see it; it is read once it appears"
             );
         }
-        Ok((
-            Self { source: source.clone(), membership: Membership::new(&source.cluster.settings)?, listener },
-            extents,
-        ))
+        Ok((Self { source: source.clone(), membership, listener }, extents))
     }
 }

@@ -1,6 +1,7 @@
 //! One value of one row, and its text.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use bytestring::ByteString;
@@ -8,6 +9,8 @@ use bytestring::ByteString;
 use super::time;
 
 pub type Row = Vec<Cell>;
+/// A row that goes from the decoder to the target without a copy, unless a cell has to change.
+pub type SharedRow = Arc<[Cell]>;
 
 /// Times count nanoseconds, from 1970 or from midnight.
 #[derive(Debug, Clone, Default, PartialEq)]

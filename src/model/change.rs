@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, Fault, Position, Record, Row, Type, fingerprint, named_enum};
+use super::{Cell, Fault, Position, Record, SharedRow, Type, fingerprint, named_enum};
 
 named_enum! {
     Operation {
@@ -87,12 +87,12 @@ pub struct Shape {
 #[derive(Debug, Clone)]
 pub struct Image {
     pub shape: Arc<Shape>,
-    pub cells: Row,
+    pub cells: SharedRow,
 }
 
 impl Image {
     pub fn to_json(&self) -> String {
-        Cell::object(self.shape.fields.iter().map(|field| field.name.as_str()).zip(&self.cells))
+        Cell::object(self.shape.fields.iter().map(|field| field.name.as_str()).zip(&*self.cells))
     }
 }
 

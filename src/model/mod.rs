@@ -14,7 +14,7 @@ mod standing;
 mod table;
 pub mod time;
 
-pub use cell::{Cell, Row};
+pub use cell::{Cell, Row, SharedRow};
 pub use change::{Change, Content, Entry, Field, Image, Operation, Shape, SourceTable};
 pub use event::{Counts, Event, EventKind};
 pub use failure::Failure;
@@ -22,6 +22,6 @@ pub use fault::{Class, Constraint, Fault, Step};
 pub(crate) use names::named_enum;
 pub use position::{Batch, Extent, Position, Span};
 pub use quantity::{Bounded, Period, Size};
-pub use record::{Headers, Origin, Partition, Record, fingerprint};
+pub use record::{Headers, Origin, Partition, Record, Value, fingerprint};
 pub use standing::{Finding, Halt, Hold, HoldKind, Standing, Waiver};
 pub use table::{Case, Column, Table, TableName, Type, Unique, Zone};

@@ -49,18 +49,24 @@ pub struct Record {
     /// Milliseconds from 1970.
     pub timestamp: Option<i64>,
     pub key: Option<Bytes>,
-    pub value: Option<Bytes>,
+    pub value: Option<Value>,
     pub headers: Headers,
 }
 
 impl Record {
+    /// The memory that it alone holds.
     pub fn size(&self) -> usize {
-        let length = |part: &Option<Bytes>| part.as_ref().map_or(0, Bytes::len);
-        length(&self.key) + length(&self.value) + self.headers.0.len()
+        self.key.as_ref().map_or(0, Bytes::len)
+            + self.value.as_ref().map_or(0, |value| value.own.len())
+            + self.headers.0.len()
+    }
+
+    pub fn whole_value(&self) -> Option<Bytes> {
+        self.value.as_ref().map(Value::whole)
     }
 
     pub fn fingerprint(&self) -> i64 {
-        fingerprint([&self.key, &self.value].map(|part| part.as_deref().unwrap_or_default()))
+        fingerprint([&self.key, &self.whole_value()].map(|part| part.as_deref().unwrap_or_default()))
     }
 
     /// Appends the form in which the ledger keeps a record.
@@ -71,7 +77,7 @@ impl Record {
         out.put_u32(self.origin.row);
         out.put_i64(self.timestamp.unwrap_or(-1));
         put_part(out, self.key.as_deref());
-        put_part(out, self.value.as_deref());
+        put_part(out, self.whole_value().as_deref());
         put_part(out, Some(&self.headers.0));
     }
 
@@ -84,9 +90,31 @@ impl Record {
             origin: Origin { partition, offset, row },
             timestamp: Some(packed.try_get_i64().ok()?).filter(|millis| *millis >= 0),
             key: take_part(packed)?,
-            value: take_part(packed)?,
+            value: take_part(packed)?.map(Value::from),
             headers: Headers(take_part(packed)??),
         })
+    }
+}
+
+/// A value in two pieces. The schema that a JSON value starts with is most of it and the same on
+/// every record, so records share one copy.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Value {
+    pub shared: Option<Arc<str>>,
+    pub own: Bytes,
+}
+
+impl Value {
+    pub fn whole(&self) -> Bytes {
+        self.shared
+            .as_ref()
+            .map_or_else(|| self.own.clone(), |shared| [shared.as_bytes(), &self.own].concat().into())
+    }
+}
+
+impl From<Bytes> for Value {
+    fn from(own: Bytes) -> Self {
+        Self { shared: None, own }
     }
 }
 
@@ -145,7 +173,7 @@ mod tests {
             origin: Origin { partition: Partition::new("t", 3), offset: 7, row: 1 },
             timestamp: Some(5),
             key: None,
-            value: Some(Bytes::new()),
+            value: Some(Bytes::new().into()),
             headers: Headers(headers.into()),
         };
         let mut packed = Vec::new();

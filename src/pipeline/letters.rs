@@ -48,7 +48,7 @@ pub fn letter(incident: &Incident, task: &str, topics: &OwnTopics) -> Option<Mes
             topics.letters_of(table)
         },
         key: record.key.clone().filter(|_| has_payload),
-        value: record.value.clone().filter(|_| has_payload),
+        value: record.whole_value().filter(|_| has_payload),
         headers: Headers(headers.into()),
     })
 }

@@ -93,7 +93,7 @@ impl Batcher {
     ) -> Result<()> {
         let mut wait = Duration::ZERO;
         loop {
-            let is_ready = match feed.poll(std::mem::take(&mut wait))? {
+            let is_ready = match feed.poll(std::mem::take(&mut wait), &*self.decoder)? {
                 Polled::Record(record) => {
                     self.push(record);
                     self.entries.len() as u64 >= limits.batch_size.0 || self.bytes >= limits.batch_bytes.0

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Extents, Feed, Source, dump_line};
+use crate::format::Decoder;
 use crate::kafka::{Polled, Result};
 use crate::ledger::{Cursors, Log};
 use crate::model::{Extent, Failure, Origin, Partition, Record};
@@ -147,7 +148,7 @@ struct DumpFeed {
 }
 
 impl Feed for DumpFeed {
-    fn poll(&mut self, _: Duration) -> Result<Polled> {
+    fn poll(&mut self, _: Duration, _: &dyn Decoder) -> Result<Polled> {
         while let Some(origin) = self.lines.advance()? {
             if self.from.get(&origin.partition).is_some_and(|from| origin.offset >= *from) {
                 return self.lines.record(origin).map(Polled::Record);

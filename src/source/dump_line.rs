@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::{Deserializer, Visitor};
 
-use crate::model::{Headers, Origin, Record};
+use crate::model::{Headers, Origin, Record, Value};
 
 /// The part of a line that is quick to read.
 #[derive(Deserialize)]
@@ -99,7 +99,8 @@ pub fn record(line: &[u8], origin: Origin) -> Result<Record, String> {
         origin,
         timestamp: contents.ts.filter(|millis| *millis >= 0),
         key: bytes(contents.key, contents.key_base64, "key_base64")?,
-        value: bytes(contents.payload.flatten(), contents.payload_base64.flatten(), "payload_base64")?,
+        value: bytes(contents.payload.flatten(), contents.payload_base64.flatten(), "payload_base64")?
+            .map(Value::from),
         headers: Headers(headers.into()),
     })
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Extents, Feed, Source, Start};
+use crate::format::Decoder;
 use crate::kafka::{Cluster, Moment, Polled, Result, Subscription, Tail};
 use crate::ledger::{Cursors, Log};
 use crate::model::{Failure, Partition, Record};
@@ -129,7 +130,7 @@ impl Source for KafkaSource {
 }
 
 impl Feed for Tail {
-    fn poll(&mut self, wait: Duration) -> Result<Polled> {
-        Tail::poll(self, wait)
+    fn poll(&mut self, wait: Duration, decoder: &dyn Decoder) -> Result<Polled> {
+        self.poll_sharing(wait, |topic, value| decoder.known_start(topic, value))
     }
 }

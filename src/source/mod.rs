@@ -13,6 +13,7 @@ pub use dump::Dump;
 pub use kafka::KafkaSource;
 pub use settings::{SourceSettings, Start};
 
+use crate::format::Decoder;
 use crate::kafka::{Polled, Result};
 use crate::ledger::{Cursors, Log};
 use crate::model::{Extent, Partition};
@@ -38,5 +39,5 @@ pub trait Source: Send + Sync {
 }
 
 pub trait Feed: Send {
-    fn poll(&mut self, wait: Duration) -> Result<Polled>;
+    fn poll(&mut self, wait: Duration, decoder: &dyn Decoder) -> Result<Polled>;
 }

@@ -3,6 +3,7 @@
 mod encoding;
 mod placeholder;
 mod schema;
+mod trailer;
 mod wrapper;
 
 use std::sync::Arc;
@@ -16,7 +17,8 @@ pub use encoding::{Encoding, Reading};
 
 use super::json::{Members, Text};
 use super::{Decoder, Unreadable};
-use crate::model::{Change, Content, Image, Operation, Record, SourceTable};
+use crate::model::{Change, Content, Image, Operation, Record, SourceTable, Value};
+use trailer::Trailers;
 use wrapper::Wrappers;
 
 #[derive(Deserialize)]
@@ -51,9 +53,21 @@ struct TopicMemory {
     keys: Wrappers,
     values: Wrappers,
     tables: Vec<Arc<SourceTable>>,
+    trailers: Trailers<Heading>,
+}
+
+/// What an envelope says beside its rows.
+#[derive(Clone)]
+struct Heading {
+    operation: Operation,
+    table: Option<Arc<SourceTable>>,
 }
 
 impl Decoder for Debezium {
+    fn known_start(&self, topic: &str, value: &[u8]) -> Option<Arc<str>> {
+        self.topics.get(topic)?.values.opening_of(value)
+    }
+
     fn decode(&mut self, record: &Record) -> Content {
         let topic = &record.origin.partition.topic;
         let memory = match self.topics.get_mut(topic) {
@@ -83,7 +97,7 @@ impl Decoder for Debezium {
 
 impl TopicMemory {
     fn key(&mut self, bytes: &Bytes) -> Result<Option<Image>, Unreadable> {
-        let Some((payload, schema)) = self.keys.open(bytes)? else { return Ok(None) };
+        let Some((payload, schema)) = self.keys.open(&bytes.clone().into())? else { return Ok(None) };
         let members = match payload.trim_start().starts_with('{') {
             true => serde_json::from_str(&payload)?,
             // A key of one column, unwrapped from its struct.
@@ -93,47 +107,75 @@ impl TopicMemory {
     }
 
     /// `None` when the value is null.
-    fn value(&mut self, bytes: &Bytes) -> Result<Option<Content>, Unreadable> {
-        let Some((payload, schema)) = self.values.open(bytes)? else { return Ok(None) };
-        let envelope: Envelope = serde_json::from_str(&payload)?;
-        let operation = match envelope.op.as_ref().map(|op| &*op.0) {
-            Some("c") => Operation::Insert,
-            Some("u") => Operation::Update,
-            Some("r") => Operation::Upsert,
-            Some("d") => Operation::Delete,
-            Some("t") => Operation::Truncate,
-            Some("m") => return Ok(Some(Content::Nothing)),
-            Some(_) => return Err("has an `op` that is none of r, c, u, d, t and m".into()),
-            None if is_bookkeeping(&payload) => return Ok(Some(Content::Nothing)),
-            None => return Err("has no `op`, so it is not a Debezium change event".into()),
+    fn value(&mut self, value: &Value) -> Result<Option<Content>, Unreadable> {
+        let Some((payload, schema)) = self.values.open(value)? else { return Ok(None) };
+        let split = split(&payload);
+        let trailer = split.as_ref().map(|(.., trailer)| *trailer);
+        let known = trailer.and_then(|trailer| self.trailers.recognise(trailer).cloned());
+        let (before, after, Heading { operation, table }) = match split.zip(known) {
+            Some(((before, after, _), heading)) => (before, after, heading),
+            None => {
+                let envelope: Envelope = serde_json::from_str(&payload)?;
+                let Some(operation) = operation(&envelope, &payload)? else {
+                    return Ok(Some(Content::Nothing));
+                };
+                let names = envelope.source.as_ref().map_or([""; 3], Source::names);
+                let heading = Heading { operation, table: table(&mut self.tables, names) };
+                trailer.inspect(|trailer| self.trailers.learn(trailer, &names, heading.clone()));
+                (envelope.before, envelope.after, heading)
+            }
         };
         let mut image = |members: Option<Members>| members.map(|m| schema.image(&payload, &m)).transpose();
-        let (before, after) = (image(envelope.before)?, image(envelope.after)?);
+        let (before, after) = (image(before)?, image(after)?);
         if after.is_none() && !operation.removes() && operation != Operation::Truncate {
             return Err("has no `after` row".into());
         }
-        let table = envelope.source.and_then(|source| self.table(&source));
         Ok(Some(Content::Change(Change { table, operation, key: None, before, after })))
     }
+}
 
-    fn table(&mut self, source: &Source) -> Option<Arc<SourceTable>> {
-        let [database, schema, name] =
-            [&source.db, &source.schema, &source.table].map(|part| part.as_ref().map_or("", |text| &text.0));
-        if name.is_empty() {
-            return None;
-        }
-        let is_it = |t: &Arc<SourceTable>| t.name == name && t.schema == schema && t.database == database;
-        let new = || {
-            Ok(SourceTable {
-                database: database.into(),
-                schema: schema.into(),
-                name: name.into(),
-                guessed: false,
-            }
-            .into())
-        };
-        recall(&mut self.tables, is_it, new).ok().cloned()
+impl Source<'_> {
+    /// Of the database, the schema and the table.
+    fn names(&self) -> [&str; 3] {
+        [&self.db, &self.schema, &self.table].map(|part| part.as_ref().map_or("", |text| &text.0))
     }
+}
+
+/// The two rows and the trailer, if the envelope is laid out as Debezium does it.
+fn split(payload: &str) -> Option<(Option<Members<'_>>, Option<Members<'_>>, &str)> {
+    fn row<'a>(text: &'a str, opening: &str) -> Option<(Option<Members<'a>>, &'a str)> {
+        let text = text.strip_prefix(opening)?;
+        let mut values = serde_json::Deserializer::from_str(text).into_iter();
+        Some((values.next()?.ok()?, &text[values.byte_offset()..]))
+    }
+    let (before, rest) = row(payload, r#"{"before":"#)?;
+    let (after, trailer) = row(rest, r#","after":"#)?;
+    Some((before, after, trailer))
+}
+
+/// `None` for what is not a change.
+fn operation(envelope: &Envelope, payload: &str) -> Result<Option<Operation>, Unreadable> {
+    Ok(match envelope.op.as_ref().map(|op| &*op.0) {
+        Some("c") => Some(Operation::Insert),
+        Some("u") => Some(Operation::Update),
+        Some("r") => Some(Operation::Upsert),
+        Some("d") => Some(Operation::Delete),
+        Some("t") => Some(Operation::Truncate),
+        Some("m") => None,
+        Some(_) => return Err("has an `op` that is none of r, c, u, d, t and m".into()),
+        None if is_bookkeeping(payload) => None,
+        None => return Err("has no `op`, so it is not a Debezium change event".into()),
+    })
+}
+
+fn table(known: &mut Vec<Arc<SourceTable>>, [database, schema, name]: [&str; 3]) -> Option<Arc<SourceTable>> {
+    if name.is_empty() {
+        return None;
+    }
+    let is_it = |t: &Arc<SourceTable>| t.name == name && t.schema == schema && t.database == database;
+    let new =
+        SourceTable { database: database.into(), schema: schema.into(), name: name.into(), guessed: false };
+    recall(known, is_it, || Ok(new.into())).ok().cloned()
 }
 
 /// Heartbeats, transaction boundaries and schema changes.

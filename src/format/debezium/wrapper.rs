@@ -1,12 +1,14 @@
 //! The `{"schema": …, "payload": …}` that the JSON converter may put around a key or a value.
 
-use bytes::Bytes;
+use std::sync::Arc;
+
 use bytestring::ByteString;
 
 use super::recall;
 use super::schema::Schema;
 use crate::format::Unreadable;
 use crate::format::json::{self, Members};
+use crate::model::Value;
 
 /// A schema is several times the size of its payload and the same on every record, so it is
 /// recognised by its bytes and parsed once.
@@ -18,22 +20,34 @@ pub struct Wrappers {
 
 struct Wrapper {
     /// Everything up to the payload, as the converter writes it.
-    opening: String,
+    opening: Arc<str>,
     schema: Schema,
 }
 
 impl Wrappers {
+    pub fn opening_of(&self, bytes: &[u8]) -> Option<Arc<str>> {
+        self.known
+            .iter()
+            .rev()
+            .find(|wrapper| bytes.starts_with(wrapper.opening.as_bytes()))
+            .map(|wrapper| wrapper.opening.clone())
+    }
+
     /// The payload and its schema. `None` when the payload is null.
-    pub fn open(&mut self, bytes: &Bytes) -> Result<Option<(ByteString, &mut Schema)>, Unreadable> {
-        let opens =
-            |wrapper: &Wrapper| bytes.starts_with(wrapper.opening.as_bytes()) && bytes.ends_with(b"}");
-        let (payload, schema) = match self.known.iter().rposition(opens) {
+    pub fn open(&mut self, value: &Value) -> Result<Option<(ByteString, &mut Schema)>, Unreadable> {
+        let Value { shared, own } = value;
+        let opens = |wrapper: &Wrapper| match shared {
+            Some(shared) => Arc::ptr_eq(shared, &wrapper.opening),
+            None => own.starts_with(wrapper.opening.as_bytes()),
+        };
+        let (payload, schema) = match self.known.iter().rposition(opens).filter(|_| own.ends_with(b"}")) {
             Some(index) => {
                 self.known[index..].rotate_left(1);
                 let wrapper = self.known.last_mut().expect("just found");
-                (json::as_text(bytes.slice(wrapper.opening.len()..bytes.len() - 1))?, &mut wrapper.schema)
+                let start = if shared.is_some() { 0 } else { wrapper.opening.len() };
+                (json::as_text(own.slice(start..own.len() - 1))?, &mut wrapper.schema)
             }
-            None => self.parse(json::as_text(bytes.clone())?)?,
+            None => self.parse(json::as_text(value.whole())?)?,
         };
         Ok((payload.trim_ascii() != "null").then_some((payload, schema)))
     }
@@ -49,8 +63,8 @@ impl Wrappers {
             return Ok((text.clone(), &mut self.bare));
         };
         let opening = format!(r#"{{"schema":{schema},"payload":"#);
-        let new = || Ok(Wrapper { opening: opening.clone(), schema: Schema::parse(schema)? });
-        let wrapper = recall(&mut self.known, |wrapper| wrapper.opening == opening, new)?;
+        let new = || Ok(Wrapper { opening: opening.as_str().into(), schema: Schema::parse(schema)? });
+        let wrapper = recall(&mut self.known, |wrapper| *wrapper.opening == *opening, new)?;
         Ok((text.slice_ref(payload), &mut wrapper.schema))
     }
 }
