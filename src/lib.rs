@@ -16,6 +16,7 @@ pub mod monitor;
 pub mod ops;
 pub mod pipeline;
 pub mod policy;
+pub mod rules;
 pub mod source;
 pub mod state;
 pub mod target;

@@ -4,10 +4,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use foldhash::HashSet;
+
 use super::Outcome;
 use super::books::{Books, Mark, Ruling};
 use super::isolate::Isolator;
-use super::job::{Job, Work};
+use super::job::{Job, Purpose, Work};
 use super::route::NOWHERE;
 use crate::model::{Class, Fault, Step, Waiver};
 use crate::policy::{Action, BadBatch, Policy};
@@ -24,6 +26,10 @@ pub struct Verdict {
 pub async fn settle(isolator: &mut Isolator<'_, '_>) -> Result<Verdict> {
     let (job, start) = (isolator.job, isolator.books.mark());
     let mut verdict = Verdict::default();
+    // The batch that a parked change came in is long gone.
+    if job.purpose != Purpose::Read {
+        return isolator.settle(job.items.len(), true).await.map(|()| verdict);
+    }
     loop {
         settle_bulks(isolator).await?;
         let books = &isolator.books;
@@ -35,8 +41,11 @@ pub async fn settle(isolator: &mut Isolator<'_, '_>) -> Result<Verdict> {
         }
         // A record that belongs to no table has none to hold back.
         unreleased.remove(&NOWHERE);
-        if let Some(reason) = reason_to_cancel(job, books, start) {
-            let faults = books.rulings.iter().filter(|ruling| !ruling.decision.action.resolves());
+        if let Some(reason) = reason_to_cancel(job, books, start).or_else(|| aggregation(isolator)) {
+            let faults = books
+                .rulings
+                .iter()
+                .filter(|ruling| ruling.decision.action >= Action::Log || !ruling.fault.class.is_conflict());
             verdict = Verdict { cancelled: Some((reason, faults.cloned().collect())), ..Verdict::default() };
         } else if unreleased.is_empty() {
             return Ok(verdict);
@@ -62,13 +71,20 @@ async fn settle_bulks(isolator: &mut Isolator<'_, '_>) -> Result<()> {
     let may_end_early = policies().all(Policy::may_commit_part);
     let rejects_bulks = policies().any(|policy| policy.on_bad_batch == BadBatch::RejectBulk);
     let size = job.rulebook.apply.bulk_size.map_or(usize::MAX, |size| size.0 as usize);
-    for start in (0..job.items.len()).step_by(size) {
-        let end = job.items.len().min(start.saturating_add(size));
+    while isolator.books.next() < job.items.len() {
+        let start = isolator.books.next();
+        let mut end = job.items.len().min(start.saturating_add(size));
+        // A truncate cannot become an exception, so it is a bulk by itself.
+        if let Some(truncate) =
+            (start..end).find(|item| rejects_bulks && matches!(job.items[*item].work, Work::Truncate))
+        {
+            end = truncate.max(start + 1);
+        }
         match rejects_bulks {
             true => settle_as_one(isolator, start..end).await?,
             false => isolator.settle(end, may_end_early).await?,
         }
-        if isolator.books.next() < end {
+        if isolator.books.next() < end || isolator.books.is_stopped() {
             break;
         }
     }
@@ -115,6 +131,24 @@ fn reason_to_cancel(job: &Job, books: &Books, start: Mark) -> Option<String> {
     }
 }
 
+/// Why `no_aggregation` cancels the batch.
+fn aggregation(Isolator { job, books, transaction, .. }: &Isolator) -> Option<String> {
+    if job.routes.iter().all(|route| !route.policy().no_aggregation) {
+        return None;
+    }
+    let uneven: HashSet<_> = transaction.journal.iter().flat_map(|plan| &plan.uneven).collect();
+    let is_uneven = |item: &usize| {
+        let route = job.route(*item);
+        route.policy().no_aggregation
+            && route.destination != NOWHERE
+            && (books.outcomes[*item] == Outcome::Filtered || uneven.contains(&route.destination))
+    };
+    let table = &job.destination((0..books.next()).find(is_uneven)?).label;
+    Some(format!(
+        "a batch would write fewer or more rows to `{table}` than it has records for it, and `no_aggregation` is set"
+    ))
+}
+
 /// The errors since `mark` that are logged under this setting, and that no person has waived.
 fn logged<'b>(
     job: &'b Job,
@@ -131,7 +165,7 @@ fn logged<'b>(
 
 fn is_released(job: &Job, item: usize) -> bool {
     let (origin, label) = (job.origin(item), &job.destination(item).label);
-    job.scene.standing.waivers.iter().any(|waiver| {
+    job.scene.standing.iter().flat_map(|standing| &standing.waivers).any(|waiver| {
         matches!(waiver, Waiver::Release { table, partition, end }
             if table == label && *partition == origin.partition && origin.offset < *end)
     })

@@ -1,29 +1,45 @@
-//! From an image in the source's terms to a row in the target's.
+//! From an image in the source's terms to a row in the target's, through the table's rules.
 
 use std::sync::Arc;
 
+use super::TableRules;
 use super::names::{self, Miss};
 use super::route::{Destination, TABLE_IN_KEY};
 use crate::format::debezium::Reading;
-use crate::model::{Column, Fault, Field, Image, Shape, SharedRow, Type, Zone};
+use crate::model::{Cell, Class, Column, Fault, Field, Image, Shape, SharedRow, Step, Type, Zone, time};
+use crate::rules::{Expression, Unevaluable};
 
 const MAX_REMEMBERED: usize = 256;
 
+/// An error is the table's.
+type Result<T> = std::result::Result<T, Box<Fault>>;
+
 /// How the shapes that one route has met fit its table.
+#[derive(Clone)]
 pub struct Bindings {
+    rules: Arc<TableRules>,
     same_types: bool,
     max_name_bytes: usize,
     known: Vec<Binding>,
 }
 
+#[derive(Clone)]
 struct Binding {
     shape: Arc<Shape>,
-    /// For each field its column, unless it has none to go to.
-    places: Vec<Option<(usize, Reading)>>,
+    /// For each field the column of its name, if there is one.
+    places: Vec<Option<Place>>,
     /// Why the shape does not fit as a whole. Its key may still be of use.
-    fault: Option<Fault>,
+    fault: Option<Box<Fault>>,
     /// The fields are the columns, in their order, and need no reading.
     is_verbatim: bool,
+}
+
+#[derive(Clone, PartialEq)]
+struct Place {
+    column: usize,
+    reading: Reading,
+    /// Otherwise the column only tells rules how to read the field.
+    is_stored: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,41 +48,84 @@ pub enum Part {
     Key,
 }
 
+/// What `where` makes of an image.
+pub enum Filtered {
+    In,
+    Out,
+    /// None of the values that it reads has changed.
+    AsBefore,
+    Faulty(Box<Fault>),
+}
+
 impl Bindings {
-    pub fn new(same_types: bool, max_name_bytes: usize) -> Self {
-        Self { same_types, max_name_bytes, known: Vec::new() }
+    pub fn new(rules: &Arc<TableRules>, same_types: bool, max_name_bytes: usize) -> Self {
+        Self { rules: rules.clone(), same_types, max_name_bytes, known: Vec::new() }
     }
 
+    /// A column that cannot be computed is the row's fault, and goes into `fault`.
     pub fn row(
         &mut self,
         image: &Image,
         part: Part,
         destination: &Destination,
-    ) -> Result<SharedRow, Box<Fault>> {
-        let binding = self.binding(&image.shape, destination);
-        if let (Some(fault), Part::Whole) = (&binding.fault, part) {
-            return Err(fault.clone().into());
+        fault: &mut Option<Box<Fault>>,
+    ) -> Result<SharedRow> {
+        let index = self.bind(&image.shape, destination);
+        let (binding, table) = (&self.known[index], &destination.table);
+        match (&binding.fault, part) {
+            (Some(fault), Part::Whole) => return Err(fault.clone()),
+            (None, Part::Whole) if binding.is_verbatim => return Ok(image.cells.clone()),
+            _ => {}
         }
-        let columns = &destination.table.columns;
-        if binding.is_verbatim && part == Part::Whole {
-            return Ok(image.cells.clone());
-        }
+        let is_wanted = |column: &usize| part == Part::Whole || destination.key.columns.contains(column);
         let mut shared = destination.absent_row();
         let row = Arc::make_mut(&mut shared);
         for (cell, place) in image.cells.iter().zip(&binding.places) {
-            if let Some((column, reading)) = place
-                && (part == Part::Whole || destination.key.columns.contains(column))
-            {
-                row[*column] =
-                    reading.read(cell).ok_or_else(|| unknown_encoding(&columns[*column], destination))?;
+            if let Some(place) = place.as_ref().filter(|place| place.is_stored && is_wanted(&place.column)) {
+                row[place.column] = place.read(cell, destination)?;
             }
+        }
+        for (name, expression) in &self.rules.settings.columns.compute {
+            let Some(column) = table.column(name).filter(is_wanted) else { continue };
+            row[column] = match binding.evaluate(expression, image, destination) {
+                Ok(Ok(cell)) => cell,
+                Ok(Err(error)) => {
+                    fault.get_or_insert(
+                        rule_fault(Step::Transform, &format!("compute.{name}"), error).in_column(name).into(),
+                    );
+                    Cell::Invalid("computable")
+                }
+                // A key's image does not have every field.
+                Err(_) if part == Part::Key => Cell::Absent,
+                Err(fault) => return Err(fault),
+            };
         }
         Ok(shared)
     }
 
-    fn binding(&mut self, shape: &Arc<Shape>, destination: &Destination) -> &Binding {
+    pub fn filter(&mut self, image: &Image, destination: &Destination) -> Result<Filtered> {
+        let index = self.bind(&image.shape, destination);
+        let Some(filter) = &self.rules.settings.filter else { return Ok(Filtered::In) };
+        let faulty = |error| Filtered::Faulty(rule_fault(Step::Filter, "where", error).into());
+        Ok(match self.known[index].evaluate(filter, image, destination)? {
+            Ok(Cell::Bool(true)) => Filtered::In,
+            Ok(Cell::Bool(false) | Cell::Null) => Filtered::Out,
+            Ok(Cell::Unchanged) => Filtered::AsBefore,
+            Ok(_) => faulty(NO_CONDITION),
+            Err(error) => faulty(error),
+        })
+    }
+
+    /// The target's name for a field. `None` for one that is dropped.
+    pub fn renamed<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        let columns = &self.rules.settings.columns;
+        (!columns.drop.iter().any(|name| name == field))
+            .then(|| columns.rename.get(field).map_or(field, String::as_str))
+    }
+
+    fn bind(&mut self, shape: &Arc<Shape>, destination: &Destination) -> usize {
         if let Some(index) = self.known.iter().rposition(|binding| Arc::ptr_eq(&binding.shape, shape)) {
-            return &self.known[index];
+            return index;
         }
         if self.known.len() == MAX_REMEMBERED {
             self.known.clear();
@@ -75,32 +134,48 @@ impl Bindings {
             Binding { shape: shape.clone(), places: Vec::new(), fault: None, is_verbatim: false };
         for field in &shape.fields {
             let place = self.place(field, &binding, destination).unwrap_or_else(|fault| {
-                binding.fault.get_or_insert(*fault);
+                binding.fault.get_or_insert(fault);
                 None
             });
             binding.places.push(place);
         }
-        let verbatim = (0..destination.table.columns.len()).map(|column| Some((column, Reading::AsItIs)));
+        // Misspelt, a name in `drop` would let through what it was meant to keep out.
+        let columns = &self.rules.settings.columns;
+        let is_misspelt = |name: &&String| {
+            shape.fields.iter().any(|f| f.name != **name && f.name.to_lowercase() == name.to_lowercase())
+        };
+        if let Some(name) = columns.drop.iter().chain(columns.rename.keys()).find(is_misspelt) {
+            binding.fault = Some(
+                Fault::of_table(
+                    "rule",
+                    format!("`columns` names `{name}`, and the records spell it in another case"),
+                )
+                .into(),
+            );
+        }
+        let verbatim = (0..destination.table.columns.len())
+            .map(|column| Some(Place { column, reading: Reading::AsItIs, is_stored: true }));
         binding.is_verbatim = binding.places.iter().cloned().eq(verbatim);
         self.known.push(binding);
-        &self.known[self.known.len() - 1]
+        self.known.len() - 1
     }
 
-    fn place(
-        &self,
-        field: &Field,
-        so_far: &Binding,
-        destination: &Destination,
-    ) -> Result<Option<(usize, Reading)>, Box<Fault>> {
-        let (Destination { table, label, key, .. }, name) = (destination, &field.name);
+    fn place(&self, field: &Field, so_far: &Binding, destination: &Destination) -> Result<Option<Place>> {
+        let Destination { table, label, key, .. } = destination;
+        let (name, is_kept) = self.renamed(&field.name).map_or((&*field.name, false), |name| (name, true));
         let refuse = |code, message: String| Err(Fault::of_table(code, message).in_column(name).into());
         let names = table.columns.iter().map(|column| column.name.as_str());
         let index = match (names::find(names, name, self.max_name_bytes), &key.columns[..]) {
             (Ok(index), _) => index,
             (_, [only]) if name.is_empty() => *only,
-            _ if name == TABLE_IN_KEY => return Ok(None),
+            _ if name == TABLE_IN_KEY || !is_kept => return Ok(None),
             (Err(Miss::Unknown), _) => {
-                return refuse("no_column", format!("`{label}` has no column `{name}`; add it to the table"));
+                return refuse(
+                    "no_column",
+                    format!(
+                        "`{label}` has no column `{name}`; add it to the table, or list it in `columns.drop`"
+                    ),
+                );
             }
             (Err(Miss::Ambiguous), _) => {
                 return refuse(
@@ -110,19 +185,22 @@ impl Bindings {
             }
         };
         let column = &table.columns[index];
-        if let Some(earlier) =
-            so_far.places.iter().position(|place| place.as_ref().is_some_and(|place| place.0 == index))
-        {
-            let (other, column) = (&so_far.shape.fields[earlier].name, &column.name);
-            return refuse(
-                "collision",
-                format!("the fields `{other}` and `{name}` would both go to `{column}` in `{label}`"),
-            );
-        }
-        match (&field.kind, &column.kind) {
-            _ if column.generated && !key.columns.contains(&index) => Ok(None),
-            (Some(Type::Timestamp { zone: sent, .. }), Type::Timestamp { zone, .. })
-                if zone != sent && *zone != Zone::Either =>
+        let is_stored = is_kept
+            && (!column.generated || key.columns.contains(&index))
+            && !self.rules.settings.columns.compute.contains_key(&column.name);
+        let is_taken = |place: &Option<Place>| {
+            place.as_ref().is_some_and(|place| place.is_stored && place.column == index)
+        };
+        match (&field.kind, &column.kind, so_far.places.iter().position(is_taken)) {
+            (.., Some(earlier)) if is_stored => {
+                let (other, own, column) = (&so_far.shape.fields[earlier].name, &field.name, &column.name);
+                refuse(
+                    "collision",
+                    format!("the fields `{other}` and `{own}` would both go to `{column}` in `{label}`"),
+                )
+            }
+            (Some(Type::Timestamp { zone: sent, .. }), Type::Timestamp { zone, .. }, _)
+                if is_stored && zone != sent && *zone != Zone::Either =>
             {
                 let has = if *sent == Zone::With { "with" } else { "without" };
                 let advice = format!(
@@ -136,18 +214,69 @@ impl Bindings {
                     ),
                 )
             }
-            (Some(_), _) => Ok(Some((index, Reading::AsItIs))),
-            (None, kind) => Ok(Some((index, Reading::of(kind, self.same_types)))),
+            (Some(_), ..) => Ok(Some(Place { column: index, reading: Reading::AsItIs, is_stored })),
+            (None, kind, _) => {
+                Ok(Some(Place { column: index, reading: Reading::of(kind, self.same_types), is_stored }))
+            }
         }
     }
 }
 
-fn unknown_encoding(Column { name, declared, .. }: &Column, destination: &Destination) -> Box<Fault> {
-    let message = format!(
-        "without a schema, the records do not say how `{name}` ({declared}) of `{}` is encoded; set \
-         `source.same_types_as_target: true` if the source's columns have the target's types and Debezium's \
-         encodings are its defaults, or set `value.converter.schemas.enable=true` on the connector",
-        destination.label
-    );
-    Fault::of_table("unknown_encoding", message).in_column(name).into()
+impl Binding {
+    fn evaluate(
+        &self,
+        expression: &Expression,
+        image: &Image,
+        destination: &Destination,
+    ) -> Result<std::result::Result<Cell, Unevaluable>> {
+        let input = |name: &String| {
+            let unknown = || {
+                Fault::of_table(
+                    "rule",
+                    format!(
+                        "a rule of `{}` reads `{name}`, which the records do not have",
+                        destination.label
+                    ),
+                )
+            };
+            let field = self.shape.fields.iter().position(|field| field.name == *name).ok_or_else(unknown)?;
+            let (cell, is_bare) = (&image.cells[field], self.shape.fields[field].kind.is_none());
+            let Some(place) = &self.places[field] else { return Ok(cell.clone()) };
+            // Without a schema, 5 may be a decimal and a string may be a time. A rule must see one type in every row.
+            Ok(match (place.read(cell, destination)?, &destination.table.columns[place.column].kind) {
+                (Cell::Int(number), Type::Decimal { .. } | Type::Float32 | Type::Float64) if is_bare => {
+                    Cell::Decimal(number.to_string().into())
+                }
+                (Cell::Text(text), Type::Date | Type::Timestamp { .. }) if is_bare => {
+                    time::parse_moment(&text).unwrap_or(Cell::Text(text))
+                }
+                (cell, _) => cell,
+            })
+        };
+        Ok(expression.evaluate(&expression.inputs.iter().map(input).collect::<Result<Vec<_>>>()?))
+    }
+}
+
+impl Place {
+    fn read(&self, cell: &Cell, destination: &Destination) -> Result<Cell> {
+        self.reading.read(cell).ok_or_else(|| {
+            let Column { name, declared, .. } = &destination.table.columns[self.column];
+            let message = format!(
+                "without a schema, the records do not say how `{name}` ({declared}) of `{}` is encoded; set \
+                 `source.same_types_as_target: true` if the source's columns have the target's types and Debezium's \
+                 encodings are its defaults, or set `value.converter.schemas.enable=true` on the connector",
+                destination.label
+            );
+            Fault::of_table("unknown_encoding", message).in_column(name).into()
+        })
+    }
+}
+
+pub const NO_CONDITION: Unevaluable = Unevaluable { reason: "it gives neither true nor false", detail: None };
+
+pub fn rule_fault(step: Step, rule: &str, Unevaluable { reason, detail }: Unevaluable) -> Fault {
+    Fault {
+        detail,
+        ..Fault::new(Class::Data, step, rule, format!("the rule `{rule}` cannot be applied: {reason}"))
+    }
 }

@@ -7,13 +7,17 @@ use foldhash::HashSet;
 
 use super::Outcome;
 use super::edit::Edit;
-use super::job::{Job, Work};
+use super::job::{Job, Purpose, Work};
+use super::route::NOWHERE;
 use super::stack::{self, Exception, Part, Provenance, Stack};
 use crate::ledger::ParkedState;
-use crate::model::{Class, Counts, Fault, Origin, Step, Waiver};
+use crate::model::{Class, Counts, Fault, Need, Origin, Waiver};
 use crate::policy::{Action, Decision, Error};
-use crate::target::Result;
 
+/// The code of an error that is not known to be the row's fault. It stops the task, whatever the policy.
+pub const UNKNOWN_ERROR: &str = "unknown_error";
+/// With this many changes waiting for their parents, a table falls behind instead of parking more.
+pub const MOST_WAITING: i64 = 10_000;
 const NOT_HELD: usize = usize::MAX;
 
 /// An error, and what was done about it.
@@ -40,6 +44,8 @@ pub struct Books<'a> {
     /// By destination: the item from which on its records stay in the source.
     held_from: Vec<usize>,
     skipped: HashSet<&'a Origin>,
+    /// The items at which tables have fallen behind because they are early.
+    pub fell_behind: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,24 +56,22 @@ pub struct Mark {
 }
 
 impl<'a> Books<'a> {
-    pub fn open(job: &'a Job<'a>, stack: Stack) -> Result<Self> {
+    pub fn open(job: &'a Job<'a>, stack: Stack) -> Self {
         let scene = job.scene;
         let labels = || job.destinations.iter().map(|destination| &destination.label);
-        let held_from = labels().map(|label| Ok(if scene.state.is_held(label)? { 0 } else { NOT_HELD }));
-        let skipped = scene
-            .standing
-            .waivers
-            .iter()
-            .filter_map(|w| if let Waiver::Skip(origin) = w { Some(origin) } else { None });
-        Ok(Self {
+        let waivers = scene.standing.iter().flat_map(|standing| &standing.waivers);
+        Self {
             job,
             outcomes: Vec::with_capacity(job.items.len()),
             rulings: Vec::new(),
             stack,
             counts: labels().map(|label| scene.counts.get(label).copied().unwrap_or_default()).collect(),
-            held_from: held_from.collect::<Result<_>>()?,
-            skipped: skipped.collect(),
-        })
+            held_from: labels().map(|label| if scene.held.contains(label) { 0 } else { NOT_HELD }).collect(),
+            skipped: waivers
+                .filter_map(|waiver| if let Waiver::Skip(origin) = waiver { Some(origin) } else { None })
+                .collect(),
+            fell_behind: Vec::new(),
+        }
     }
 
     /// The first item that has no outcome yet.
@@ -93,16 +97,75 @@ impl<'a> Books<'a> {
     }
 
     /// What an error in the next item would lead to.
-    pub fn decide(&self, class: Class, step: Step) -> Decision {
+    pub fn decide(&self, fault: &Fault) -> Decision {
         let (item, route) = (self.next(), self.job.route(self.next()));
+        let (policy, uncounted) =
+            (route.policy(), |action| Decision { action, counted: Counts::default(), threshold: None });
         let operation = self.job.items[item].entry.change().map(|change| change.operation);
-        let decision =
-            route.policy().decide(Error { class, step, operation }, self.counts[route.destination]);
+        let decision = policy.decide(
+            Error { class: fault.class, step: fault.step, operation },
+            self.counts[route.destination],
+        );
+        let is_full =
+            self.job.purpose == Purpose::Read && route.destination != NOWHERE && self.is_stack_full();
+        // In a table with no key, the row may yet come from another exception.
+        let is_row_gone = fault.class == Class::MissingDelete && fault.need.is_none();
+        let decision = match (self.job.purpose, policy.action(fault.class)) {
+            (Purpose::Replay, own) if own.resolves() || (own == Action::Ignore && is_row_gone) => {
+                uncounted(own)
+            }
+            (Purpose::Replay, _) => uncounted(Action::Log),
+            _ if fault.code == UNKNOWN_ERROR => uncounted(Action::Stop),
+            _ if decision.action == Action::Log && is_full => Decision {
+                action: Action::Suspend,
+                threshold: Some(("stack.limit", policy.stack_limit)),
+                ..decision
+            },
+            _ => decision,
+        };
         match decision.action {
             Action::Suspend | Action::Stop if self.is_skipped(item) => {
                 Decision { action: Action::Log, threshold: None, ..decision }
             }
             _ => decision,
+        }
+    }
+
+    fn is_stack_full(&self) -> bool {
+        let route = self.job.route(self.next());
+        self.stack.pending[route.destination].all >= route.policy().stack_limit as i64
+    }
+
+    /// Whether the next item's fault is only that it is early, or that it could not overtake a change which is.
+    pub fn is_early(&self, fault: &Fault, met: &[usize]) -> bool {
+        fault.need.is_some_and(|need| self.job.items[self.next()].waits_for(need)) || self.has_waiting(met)
+    }
+
+    pub fn has_waiting(&self, met: &[usize]) -> bool {
+        met.iter().any(|index| self.stack.exceptions[*index].state == ParkedState::Waiting)
+    }
+
+    /// The next item waits or is held, in the given state, unless its table has too many parked changes.
+    pub fn put_off(&mut self, state: ParkedState, fault: Box<Fault>, subject: Subject) {
+        let (item, is_read) = (self.next(), self.job.purpose == Purpose::Read);
+        let destination = self.job.destination(item);
+        // A table that its own parents may wait for must go on.
+        let has_too_many = fault.need == Some(Need::Parent)
+            && self.stack.pending[self.job.route(item).destination].waiting >= MOST_WAITING
+            && !destination.ancestors.contains(&destination.table.name);
+        if is_read && has_too_many {
+            self.hold_from(item);
+            self.fell_behind.push(item);
+            self.outcomes.push(Outcome::Deferred);
+        } else if is_read && self.is_stack_full() && !self.is_skipped(item) {
+            let threshold = Some(("stack.limit", self.job.route(item).policy().stack_limit));
+            self.reject(
+                fault,
+                Decision { action: Action::Suspend, counted: Counts::default(), threshold },
+                None,
+            );
+        } else {
+            self.park(state, fault, Some(subject));
         }
     }
 
@@ -140,19 +203,42 @@ impl<'a> Books<'a> {
         }
     }
 
-    pub fn park(&mut self, state: ParkedState, fault: Box<Fault>, subject: Option<Subject>) {
+    fn park(&mut self, state: ParkedState, fault: Box<Fault>, subject: Option<Subject>) {
         let (item, job) = (self.next(), self.job);
+        let (own, destination) = (&job.items[item], job.destination(item));
         let (edit, met) =
             subject.map_or((None, vec![]), |subject| (Some(subject.edit.into_owned()), subject.met));
-        let own = if let Work::Edit(own) = &job.items[item].work { Some(own) } else { None };
-        let parts = self.stack.parts(&met, Part::new(&job.items[item].entry.record, own));
+        let key = match (&edit, &own.work) {
+            // In a table with no key, a delete leaves no row for a later change to be about.
+            (Some(edit), _) => {
+                edit.leaves.filter(|_| !(edit.operation.removes() && destination.key.columns.is_empty()))
+            }
+            (None, Work::Faulty(_, key)) => *key,
+            (None, _) => None,
+        };
+        let parts = match &own.parked {
+            Some(parked) if parked.1.is_empty() => {
+                parked.0.records.iter().map(|record| Part::new(record, None)).collect()
+            }
+            Some(parked) => parked.1.clone(),
+            None => vec![Part::new(&own.entry.record, own.edit())],
+        };
+        let (parts, class, has_absorbed) = (self.stack.parts(&met, parts), fault.class, !met.is_empty());
         self.stack.close(&met);
-        let (destination, class) = (job.route(item).destination, fault.class);
-        let provenance = Provenance::Batch { item, fault };
-        let exception = Exception { provenance, destination, state, class, edit, parts, is_closed: false };
-        let key = exception.identity(job.destination(item));
-        self.stack.push(exception, key);
-        self.outcomes.push(Outcome::Parked);
+        let (provenance, destination) = (Provenance::Batch { item, fault }, job.route(item).destination);
+        self.stack.push(Exception {
+            provenance,
+            destination,
+            state,
+            class,
+            key,
+            edit,
+            parts,
+            has_absorbed,
+            is_closed: false,
+            is_relied_on: false,
+        });
+        self.outcomes.push(if state == ParkedState::Waiting { Outcome::Waiting } else { Outcome::Parked });
     }
 
     pub fn mark(&self) -> Mark {
@@ -162,6 +248,9 @@ impl<'a> Books<'a> {
     pub fn undo(&mut self, mark: Mark) {
         self.outcomes.truncate(mark.outcomes);
         self.stack.undo(mark.stack);
+        for item in self.fell_behind.extract_if(.., |item| *item >= mark.outcomes) {
+            self.held_from[self.job.route(item).destination] = NOT_HELD;
+        }
         for ruling in self.rulings.drain(mark.rulings..) {
             let destination = self.job.route(ruling.item).destination;
             self.counts[destination] -= ruling.decision.counted;

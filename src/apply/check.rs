@@ -100,7 +100,10 @@ impl Checks {
                 Ok(None)
             }
             (Type::Text { .. } | Type::Json { .. }, Cell::Bytes(_)) => Err(Misfit::WrongType),
-            (Type::Text { .. }, _) => self.via(Cell::text(cell.to_text()), kind),
+            (Type::ShortText { bytes }, Cell::Text(text)) => {
+                keep_if(text.len() <= *bytes as usize, Misfit::OutOfRange)
+            }
+            (Type::Text { .. } | Type::ShortText { .. }, _) => self.via(Cell::text(cell.to_text()), kind),
             (Type::Enum(labels), Cell::Text(text)) => {
                 keep_if(labels.iter().any(|label| text == label), Misfit::UnknownLabel)
             }
@@ -154,8 +157,15 @@ impl Checks {
                 Ok(None)
             }
             (Type::Timestamp { digits, zone: Zone::Without | Zone::Either }, Cell::Timestamp(nanos))
-            | (Type::Timestamp { digits, zone: Zone::With | Zone::Either }, Cell::Instant(nanos))
-            | (Type::Interval { digits }, Cell::Interval(nanos)) => no_finer_than(*nanos, *digits),
+            | (Type::Timestamp { digits, zone: Zone::With | Zone::Either }, Cell::Instant(nanos)) => {
+                no_finer_than(*nanos, *digits)
+            }
+            (Type::Interval { grain }, Cell::Interval(nanos)) => {
+                keep_if(nanos % grain == 0, Misfit::LosesDigits)
+            }
+            (Type::ZonedTime { digits }, Cell::Text(text)) => {
+                keep_if(fraction_digits(text) <= (*digits).into(), Misfit::LosesDigits)
+            }
             (Type::Timestamp { .. }, Cell::Date(days)) => {
                 let nanos = match *days {
                     i32::MAX => i128::MAX,
@@ -174,9 +184,13 @@ impl Checks {
             }
             (Type::Interval { .. }, Cell::Time(nanos)) => self.via(Cell::Interval((*nanos).into()), kind),
             // Months and days have no fixed length, so such an interval stays text for the target to read.
-            (Type::Interval { .. }, Cell::Text(text)) => {
-                time::parse_duration(text).map_or(Ok(None), |nanos| self.via(Cell::Interval(nanos), kind))
-            }
+            (Type::Interval { grain }, Cell::Text(text)) => match time::parse_duration(text) {
+                Some(nanos) => self.via(Cell::Interval(nanos), kind),
+                None => keep_if(
+                    *grain <= time::SECOND / 10i128.pow(fraction_digits(text).min(10)),
+                    Misfit::LosesDigits,
+                ),
+            },
             _ => Err(Misfit::WrongType),
         }
     }
@@ -232,6 +246,14 @@ fn within(text: &str, (precision, scale): (i32, i32)) -> Fitted {
 
 fn no_finer_than(nanos: i128, digits: u8) -> Fitted {
     keep_if(nanos % 10i128.pow(9 - u32::from(digits)) == 0, Misfit::LosesDigits)
+}
+
+/// The digits that count after the last point in a text.
+fn fraction_digits(text: &str) -> u32 {
+    let fraction = text
+        .rsplit_once('.')
+        .map_or("", |(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default());
+    fraction.trim_end_matches('0').len() as u32
 }
 
 fn uuid(text: &str) -> Fitted {

@@ -1,9 +1,8 @@
-//! A change in the target's terms, checked.
+//! A change in the target's terms: filtered, transformed and checked.
 
 use std::sync::Arc;
 
-use super::bind::Part;
-use super::check::Checks;
+use super::bind::{Filtered, NO_CONDITION, Part, rule_fault};
 use super::identity::Identity;
 use super::route::{Destination, Route};
 use crate::model::{Cell, Change, Class, Fault, Image, Operation, SharedRow, Step, decimal};
@@ -19,72 +18,209 @@ pub struct Edit {
     pub finds: Option<Identity>,
     /// The row that it leaves, and that later changes will look for.
     pub leaves: Option<Identity>,
+    /// Its values in `stack.key`.
+    pub group: Option<Identity>,
+    /// For either half of a key change, the other half's key.
+    pub twin: Option<Box<(Identity, SharedRow)>>,
     pub fault: Option<Box<Fault>>,
-    /// Its key may be one of the zeros that Debezium puts into a before image for values it lacks.
-    pub key_is_doubtful: bool,
+    pub if_missing: IfMissing,
+}
+
+/// What it means when an update or a delete finds no row.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum IfMissing {
+    Conflict,
+    /// `where` has kept the row out.
+    Filtered,
+    /// The key has been changed already, or the insert that follows will make the row.
+    Nothing,
+    /// Its key may be one of the zeros that Debezium puts into a before image for values that it lacks.
+    NoKey,
 }
 
 impl Edit {
-    /// An error is the table's. The row's own fault is in the edit.
-    pub fn of(change: &Change, route: &mut Route, destination: &Destination) -> Result<Self, Box<Fault>> {
-        let (key, operation, checks) = (&destination.key.columns, change.operation, route.checks);
-        let mut bind = |image: &Option<Image>, part| match image {
-            Some(image) => route.bindings.row(image, part, destination),
+    /// `None` if the filter takes it. An error is the table's; the row's own fault is in the edit.
+    pub fn of(
+        change: &Change,
+        route: &mut Route,
+        destination: &Destination,
+    ) -> Result<Option<Self>, Box<Fault>> {
+        let Some((operation, if_missing, mut fault)) = filter(change, route, destination)? else {
+            return Ok(None);
+        };
+        let key = &destination.key.columns;
+        let mut bind = |image: Option<&Image>, part| match image {
+            Some(image) => route.bindings.row(image, part, destination, &mut fault),
             None => Ok(destination.absent_row()),
         };
         let finder = if key.is_empty() { Part::Whole } else { Part::Key };
-        if operation.removes() {
-            let (mut row, mut key_is_doubtful) = (bind(&change.key, Part::Key)?, false);
-            if key.is_empty() || key.iter().any(|column| !row[*column].is_given()) {
-                let before = bind(&change.before, finder)?;
-                let is_made_up = |column: &usize| !row[*column].is_given() && is_blank(&before[*column]);
-                key_is_doubtful = change.key.is_some() && key.iter().any(is_made_up);
-                fill(&mut row, &before);
-            }
-            return Ok(Self { key_is_doubtful, ..Self::checked(operation, row, None, checks, destination) });
+        let is_keyed = |row: &SharedRow| !key.is_empty() && key.iter().all(|column| row[*column].is_given());
+        let (mut before, mut is_doubtful) = (None, false);
+        let mut row = if operation.removes() {
+            bind(change.key.as_ref(), Part::Key)?
+        } else {
+            bind(change.after.as_ref(), Part::Whole)?
+        };
+        if operation.removes() && !is_keyed(&row) {
+            // An update that leaves the filter removes its row, and may have no before image.
+            let old =
+                bind(change.before.as_ref().or(change.after.as_ref().filter(|_| !key.is_empty())), finder)?;
+            is_doubtful = change.key.is_some()
+                && key.iter().any(|column| !row[*column].is_given() && is_blank(&old[*column]));
+            fill(&mut row, &old);
+        } else if !key.is_empty() && !is_keyed(&row) {
+            fill(&mut row, &bind(change.key.as_ref(), Part::Key)?);
         }
-        let mut row = bind(&change.after, Part::Whole)?;
-        if key.iter().any(|column| !row[*column].is_given()) {
-            fill(&mut row, &bind(&change.key, Part::Key)?);
-        }
-        let mut before = None;
-        if operation == Operation::Update && (key.is_empty() || change.before.is_some()) {
-            let old = bind(&change.before, finder)?;
+        if change.operation == Operation::Update
+            && !operation.removes()
+            && (key.is_empty() || change.before.is_some())
+        {
+            let old = bind(change.before.as_ref(), finder)?;
             if key.is_empty() {
                 fill(&mut row, &old);
             }
-            let is_old_key =
-                || key.iter().all(|c| old[*c].is_value()) && !key.iter().all(|c| is_blank(&old[*c]));
-            before = (key.is_empty() || is_old_key()).then_some(old);
+            // Debezium never changes a record's own key by an update, so zeros in it are made up.
+            let is_made_up = !key.is_empty()
+                && key.iter().all(|c| is_blank(&old[*c]))
+                && is_keyed(&bind(change.key.as_ref(), Part::Key)?);
+            let is_whole = key.iter().all(|column| old[*column].is_value());
+            before = (operation == Operation::Update && is_whole && !is_made_up).then_some(old);
         }
-        Ok(Self::checked(operation, row, before, checks, destination))
+        let twin = change.twin_key.as_deref().map(|twin| bind(Some(twin), Part::Key)).transpose()?;
+
+        let mut edit = Self { if_missing, ..Self::checked(operation, row, before, route, destination) };
+        edit.fault = fault.or(edit.fault);
+        if is_doubtful {
+            edit.if_missing = IfMissing::NoKey;
+            if is_only_key(change) {
+                (edit.finds, edit.leaves, edit.fault) = (None, None, Some(key_is_not_sent().into()));
+            }
+        }
+        if let Some(mut twin) = twin.filter(|_| !key.is_empty()) {
+            route.checks.fit(&mut twin, &destination.table);
+            edit.twin = Identity::of(&twin, destination)
+                .filter(|other| Some(*other) != edit.finds)
+                .map(|other| (other, twin).into());
+        }
+        Ok(Some(edit))
     }
 
     pub fn checked(
         operation: Operation,
         mut row: SharedRow,
         mut before: Option<SharedRow>,
-        checks: Checks,
+        route: &Route,
         destination: &Destination,
     ) -> Self {
-        let (table, is_keyless) = (&destination.table, destination.key.columns.is_empty());
+        let (table, checks, is_keyless) =
+            (&destination.table, route.checks, destination.key.columns.is_empty());
         let misfit =
             checks.fit(&mut row, table).or(before.as_mut().and_then(|before| checks.fit(before, table)));
         let leaves = Identity::of(&row, destination);
         let finds = before.as_ref().map_or(leaves, |before| Identity::of(before, destination));
         before.take_if(|_| finds == leaves && !is_keyless);
-        let finder = before.as_ref().unwrap_or(&row);
         let needs_key = !matches!(operation, Operation::Insert | Operation::Upsert);
-        let fault = (if needs_key { missing_key(finder, destination) } else { None })
-            .or(misfit)
-            .or_else(|| checks.nulls(&row, table).filter(|_| !operation.removes()));
-        Self { operation, row, before, finds, leaves, fault, key_is_doubtful: false }
+        let mut fault =
+            (if needs_key { missing_key(before.as_ref().unwrap_or(&row), destination) } else { None })
+                .or(misfit);
+        if !operation.removes() {
+            fault = fault
+                .or_else(|| checks.nulls(&row, table))
+                .or_else(|| failed_assertion(&row, route, destination));
+        }
+        let group =
+            if route.stack_key.is_empty() { None } else { Identity::over(&row, &route.stack_key, table) };
+        Self {
+            operation,
+            row,
+            before,
+            finds,
+            leaves,
+            group,
+            twin: None,
+            fault,
+            if_missing: IfMissing::Conflict,
+        }
+    }
+
+    /// The delete of a key change, as the update of the key that it really is.
+    pub fn as_key_change(&self, route: &Route, destination: &Destination) -> Option<Self> {
+        let (_, new_key) = &**self.twin.as_ref().filter(|_| self.operation.removes())?;
+        let edit =
+            Self::checked(Operation::Update, new_key.clone(), Some(self.row.clone()), route, destination);
+        Some(Self { if_missing: IfMissing::Nothing, ..edit })
+    }
+
+    /// As a change that is no conflict, whatever it finds.
+    pub fn lenient(&self) -> Self {
+        let operation = match self.operation {
+            Operation::Delete => Operation::Tombstone,
+            Operation::Insert | Operation::Update if self.before.is_none() => Operation::Upsert,
+            other => other,
+        };
+        Self { operation, ..self.clone() }
     }
 
     /// The first column that an insert of this row would have no value for.
     pub fn unchanged_column(&self) -> Option<usize> {
         self.row.iter().position(|cell| matches!(cell, Cell::Unchanged))
     }
+}
+
+/// The operation that is left after `where`: an update that leaves the filter deletes, and one that enters it inserts.
+#[expect(clippy::type_complexity)]
+fn filter(
+    change: &Change,
+    route: &mut Route,
+    destination: &Destination,
+) -> Result<Option<(Operation, IfMissing, Option<Box<Fault>>)>, Box<Fault>> {
+    use {Filtered::*, Operation::*};
+    let operation = change.operation;
+    if route.rules.settings.filter.is_none() {
+        return Ok(Some((operation, IfMissing::Conflict, None)));
+    }
+    // Only a table with no key can count on a whole before image.
+    let is_keyless = destination.key.columns.is_empty();
+    let mut test =
+        |image: Option<&Image>| image.map(|image| route.bindings.filter(image, destination)).transpose();
+    let (was, is) = (
+        test(change.before.as_ref().filter(|_| is_keyless))?,
+        test(change.after.as_ref().filter(|_| !operation.removes()))?,
+    );
+    let (operation, if_missing) = match (operation, was, is) {
+        (_, Some(Faulty(fault)), _) | (.., Some(Faulty(fault))) => {
+            return Ok(Some((operation, IfMissing::Conflict, Some(fault))));
+        }
+        (Update, Some(Out), Some(In)) => (Insert, IfMissing::Conflict),
+        (_, Some(Out), _) | (Insert, _, Some(Out)) => return Ok(None),
+        (Upsert, _, Some(Out)) if is_keyless => return Ok(None),
+        (Update, Some(_), Some(Out)) => (Delete, IfMissing::Conflict),
+        _ if is_keyless => (operation, IfMissing::Conflict),
+        (Delete | Tombstone, ..) | (.., Some(Out)) => (Tombstone, IfMissing::Filtered),
+        (Update, _, Some(AsBefore)) => (Update, IfMissing::Filtered),
+        (Update, ..) => (Upsert, IfMissing::Conflict),
+        _ => (operation, IfMissing::Conflict),
+    };
+    Ok(Some((operation, if_missing, None)))
+}
+
+/// Like a CHECK, an assertion passes when it is NULL, or when nothing that it reads has changed.
+fn failed_assertion(row: &[Cell], route: &Route, destination: &Destination) -> Option<Box<Fault>> {
+    route.rules.settings.assert.iter().find_map(|(name, condition)| {
+        let cell = |input: &String| {
+            destination.table.column(input).map_or(Cell::Absent, |column| row[column].clone())
+        };
+        let rule = || format!("assert.{name}");
+        let fault = match condition.evaluate(&condition.inputs.iter().map(cell).collect::<Vec<_>>()) {
+            Ok(Cell::Bool(true) | Cell::Null | Cell::Unchanged) => return None,
+            Ok(Cell::Bool(false)) => {
+                Fault::new(Class::Data, Step::Check, &rule(), format!("the row breaks the rule `{}`", rule()))
+            }
+            Ok(_) => rule_fault(Step::Check, &rule(), NO_CONDITION),
+            Err(error) => rule_fault(Step::Check, &rule(), error),
+        };
+        Some(if let [only] = &condition.inputs[..] { fault.in_column(only) } else { fault }.into())
+    })
 }
 
 /// Gives `row` the cells that it lacks and `earlier` has.
@@ -106,9 +242,22 @@ fn missing_key(finder: &[Cell], Destination { table, key, .. }: &Destination) ->
     Some(no_key(&format!("the key column `{name}` is NULL or absent")).in_column(name).into())
 }
 
-pub fn no_key(what: &str) -> Fault {
+pub fn key_is_not_sent() -> Fault {
+    no_key("the before image does not hold the target's key")
+}
+
+fn no_key(what: &str) -> Fault {
     let advice = "if the source has the value, have it send whole before images (REPLICA IDENTITY FULL)";
     Fault::new(Class::NullKey, Step::Check, "null_key", format!("{what}; {advice}"))
+}
+
+/// Whether the before image has nothing but the record's key, NULLs and zeros.
+fn is_only_key(change: &Change) -> bool {
+    let (Some(key), Some(before)) = (&change.key, &change.before) else { return false };
+    let mut fields = before.shape.fields.iter().zip(&*before.cells);
+    fields.all(|(field, cell)| {
+        !cell.is_value() || is_blank(cell) || key.shape.fields.iter().any(|own| own.name == field.name)
+    })
 }
 
 fn is_blank(cell: &Cell) -> bool {
@@ -119,9 +268,10 @@ fn is_blank(cell: &Cell) -> bool {
         | Cell::Time(0)
         | Cell::Timestamp(0)
         | Cell::Instant(0) => true,
-        Cell::Text(text) => text.is_empty() || text.starts_with("1970-01-01T00:00:00"),
+        Cell::Text(text) => ["", "AA=="].contains(&&**text) || text.starts_with("1970-01-01T00:00:00"),
         Cell::Bytes(bytes) => bytes.is_empty(),
         Cell::Decimal(digits) => decimal::magnitudes(digits).is_none(),
+        Cell::Float(value) => *value == 0.0,
         _ => false,
     }
 }

@@ -7,12 +7,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::Outcome;
 use super::books::{Books, Subject};
-use super::edit::{self, Edit};
+use super::edit::{self, Edit, IfMissing};
 use super::identity::Identity;
-use super::job::{Job, Work};
+use super::job::{Job, Purpose, Work};
 use super::plan::{Net, Plan};
+use super::stack::Exception;
 use crate::ledger::ParkedState;
-use crate::model::{Class, Fault, Operation, SharedRow, Step};
+use crate::model::{Class, Fault, Need, Operation, SharedRow, Step};
 use crate::policy::{Action, LaterChanges, Mode};
 
 /// What the target has told about this batch.
@@ -83,7 +84,7 @@ impl<'a> Fold<'a, '_> {
             (Work::Settled(outcome), _) => self.books.outcomes.push(*outcome),
             _ if self.books.is_held(item) => self.books.outcomes.push(Outcome::Deferred),
             (Work::Edit(edit), _) => return self.edit(item, edit),
-            (Work::Faulty(fault), _) => self.reject(fault.clone(), None),
+            (Work::Faulty(fault, _), _) => self.reject(fault.clone(), None),
             // No later change of the table would be right without it.
             (Work::Truncate, Some(fault)) => {
                 self.reject(Fault { class: Class::Table, ..*fault.clone() }.into(), None)
@@ -100,33 +101,55 @@ impl<'a> Fold<'a, '_> {
     }
 
     /// Takes the edit past the error stack and the checks.
-    fn edit(&mut self, item: usize, edit: &'a Edit) -> Result<(), Cut> {
+    fn edit(&mut self, item: usize, own: &'a Edit) -> Result<(), Cut> {
         let (route, destination, stack) =
             (self.job.route(item), self.job.destination(item), &self.books.stack);
-        let met = stack.met_by(route.destination, edit, destination.key.columns.is_empty());
-        if let Some(earlier) = met.last().map(|index| &stack.exceptions[*index]) {
-            if edit.operation == Operation::Tombstone
-                && earlier.edit.as_ref().is_some_and(|e| e.operation.removes())
-            {
-                self.books.outcomes.push(Outcome::Ignored);
-                return Ok(());
-            }
-            if route.policy().later_changes == LaterChanges::Hold {
-                let why = Fault::new(
-                    earlier.class,
-                    Step::Check,
-                    "held",
-                    "it waits behind an open exception of its key",
-                );
-                self.books.park(
-                    ParkedState::Held,
-                    why.into(),
-                    Some(Subject { edit: Cow::Borrowed(edit), met: vec![] }),
-                );
-                return Ok(());
-            }
+        let met = stack.met_by(route.destination, own, destination.key.columns.is_empty());
+        let alone = || Subject { edit: Cow::Borrowed(own), met: vec![] };
+        let last = met.last().map(|index| &stack.exceptions[*index]);
+        if own.operation == Operation::Tombstone
+            && last.and_then(|last| last.edit.as_ref()).is_some_and(|e| e.operation.removes())
+        {
+            self.books.outcomes.push(Outcome::Ignored);
+            return Ok(());
         }
-        let Some(edit) = stack.absorb(&met, edit, route.checks, destination) else {
+        // Another row may have taken an old version's unique value for good, so a replay goes on to the next version.
+        let is_outdated =
+            self.job.purpose == Purpose::Replay && last.is_some_and(Exception::lacks_unique_value);
+        let holder =
+            met.iter().copied().rfind(|index| stack.exceptions[*index].state != ParkedState::Waiting);
+        let holder = holder.or_else(|| stack.in_group(route.destination, own)).filter(|_| !is_outdated);
+        if let Some(holder) = holder.filter(|_| route.policy().later_changes == LaterChanges::Hold) {
+            let why = Fault::new(
+                stack.exceptions[holder].class,
+                Step::Check,
+                "held",
+                "it waits behind an open exception of its key",
+            );
+            self.books.stack.exceptions[holder].is_relied_on = true;
+            self.books.put_off(ParkedState::Held, why.into(), alone());
+            return Ok(());
+        }
+        let Some(edit) = self.past_twins(item, own, &met) else {
+            let why = Fault::new(
+                Class::Data,
+                Step::Write,
+                "key_change",
+                "it waits for the other half of a key change",
+            );
+            self.books.put_off(ParkedState::Waiting, why.into(), alone());
+            return Ok(());
+        };
+        // The row moves as it is, which frees its old key. The insert takes over the exceptions of both keys.
+        let met = match self.job.items[item].twin {
+            Some(insert) if insert > item && !edit.operation.removes() => Vec::new(),
+            Some(delete) if delete < item && self.books.outcomes[delete] == Outcome::Applied => {
+                let old_key = self.job.items[delete].edit().expect("a half is an edit");
+                [self.books.stack.met_by(route.destination, old_key, false), met].concat()
+            }
+            _ => met,
+        };
+        let Some(edit) = self.books.stack.absorb(&met, edit, route, destination) else {
             self.books.accept(&met);
             return Ok(());
         };
@@ -137,40 +160,89 @@ impl<'a> Fold<'a, '_> {
         Ok(())
     }
 
+    /// What the edit is in the light of key changes. `None` if it must wait for one, since nothing may overtake a half.
+    fn past_twins(&self, item: usize, edit: &'a Edit, met: &[usize]) -> Option<Cow<'a, Edit>> {
+        let (own, route, stack) = (&self.job.items[item], self.job.route(item), &self.books.stack);
+        let is_waiting_half = |index: &usize| {
+            let earlier = &stack.exceptions[*index];
+            earlier.state == ParkedState::Waiting
+                && earlier.edit.as_ref().is_some_and(|edit| edit.twin.is_some())
+        };
+        let Some((other_key, _)) = edit.twin.as_deref() else {
+            return (!met.iter().any(is_waiting_half)).then_some(Cow::Borrowed(edit));
+        };
+        let is_ready = match own.twin {
+            _ if self.books.has_waiting(met) => return None,
+            Some(insert) if insert > item => !stack.is_waiting(route.destination, *other_key),
+            Some(delete) => self.books.outcomes[delete] != Outcome::Waiting,
+            None => false,
+        };
+        // Once the delete has moved the row, the insert updates it. A half that goes alone is no conflict either.
+        // A row with open exceptions is not worth moving if the insert brings all of it anew.
+        let needs_old_row = |insert: usize| {
+            met.is_empty() || self.job.items[insert].edit().is_some_and(|e| e.unchanged_column().is_some())
+        };
+        let moved = edit.as_key_change(route, self.job.destination(item)).filter(|_| {
+            (is_ready && own.twin.is_some_and(needs_old_row))
+                || stack.lacks_cells(route.destination, *other_key)
+        });
+        (is_ready || !own.waits_for(Need::Twin)).then(|| Cow::Owned(moved.unwrap_or_else(|| edit.lenient())))
+    }
+
     /// Looks for a conflict, and folds the edit in unless that rejects it.
-    fn sound(&mut self, item: usize, subject: Subject<'a>) -> Result<(), Cut> {
-        let (edit, route, key) = (&*subject.edit, self.job.route(item), &self.job.destination(item).key);
-        let (policy, is_repeat) = (route.policy(), self.job.items[item].is_repeat);
-        let is_new_row = matches!(edit.operation, Operation::Insert | Operation::Upsert);
+    fn sound(&mut self, item: usize, mut subject: Subject<'a>) -> Result<(), Cut> {
+        let (route, destination) = (self.job.route(item), self.job.destination(item));
+        let (policy, key, is_repeat) = (route.policy(), &destination.key, self.job.items[item].is_repeat);
         // Only inserts into one table keep their order within a statement.
-        let follows_inserts =
-            |last: &Net| is_new_row && !last.existed && last.destination == route.destination;
-        if policy.mode == Mode::Transactional && !self.plan.nets.last().is_none_or(follows_inserts) {
+        let last_written = self.plan.nets.last().filter(|_| policy.mode == Mode::Transactional);
+        let follows_inserts = last_written.map(|last| {
+            !last.existed && last.destination == route.destination && last.has_columns_of(&subject.edit.row)
+        });
+        if follows_inserts == Some(false) {
             return Err(Cut);
         }
+        if self.is_key_taken(item, &subject.edit)? && subject.edit.if_missing == IfMissing::Nothing {
+            // The source has sent the key change before. The insert that follows brings the new row up to date.
+            let old_key = subject.edit.before.clone().expect("it changes the key");
+            subject.edit = Cow::Owned(Edit::checked(Operation::Tombstone, old_key, None, route, destination));
+        }
+        let edit = &*subject.edit;
         let allows_twins = edit.operation == Operation::Insert
             && !(key.is_unique || is_repeat)
             && policy.action(Class::DuplicateInsert) == Action::Allow
             && policy.escalate_conflicts.is_none();
-        let appends = is_new_row && (key.columns.is_empty() || edit.finds.is_none() || allows_twins);
-        let mut net = self.net(item, &subject.edit, appends)?;
+        let is_new_row = matches!(edit.operation, Operation::Insert | Operation::Upsert);
+        let mut net = self.net(
+            item,
+            edit,
+            is_new_row && (key.columns.is_empty() || edit.finds.is_none() || allows_twins),
+        )?;
 
-        let (mut effect, conflict) = meaning(edit.operation, self.plan.nets[net].exists());
+        let exists = self.plan.nets[net].exists();
+        let (mut effect, conflict) = match edit.if_missing {
+            IfMissing::Filtered | IfMissing::Nothing if !exists && !is_new_row => (Effect::Nothing, None),
+            _ => meaning(edit.operation, exists),
+        };
+        if follows_inserts.is_some() && (effect != Effect::Insert || self.plan.nets[net].is_written) {
+            return Err(Cut);
+        }
         let lacks = edit.unchanged_column().filter(|_| effect == Effect::Insert);
-        let must_log = lacks.is_some() || (edit.key_is_doubtful && conflict.is_some());
+        let must_log = lacks.is_some() || edit.if_missing == IfMissing::NoKey;
         if let Some(class) = conflict.filter(|_| !is_repeat || must_log) {
-            let fault = conflict_fault(class, edit);
-            let mut decision = self.books.decide(fault.class, fault.step);
-            let is_impossible = must_log || (decision.action == Action::Allow && key.is_unique);
-            if decision.action.resolves() && is_impossible {
+            let fault = conflict_fault(class, edit, key.columns.is_empty());
+            let mut decision = self.books.decide(&fault);
+            if decision.action.resolves() && (must_log || (decision.action == Action::Allow && key.is_unique))
+            {
                 decision.action = Action::Log;
             }
             // The earlier change that this one conflicts with may yet be refused.
             let is_silent = decision.action == Action::Update && decision.counted.is_zero();
             if self.plan.nets[net].is_written && !is_silent {
                 return Err(Cut);
-            }
-            if !decision.action.resolves() {
+            } else if self.books.is_early(&fault, &subject.met) {
+                self.wait(fault, subject);
+                return Ok(());
+            } else if !decision.action.resolves() {
                 self.books.reject(fault, decision, Some(subject));
                 return Ok(());
             }
@@ -182,7 +254,7 @@ impl<'a> Fold<'a, '_> {
                 self.books.rule(fault, decision);
             }
         } else if let Some(column) = lacks {
-            let name = &self.job.destination(item).table.columns[column].name;
+            let name = &destination.table.columns[column].name;
             let message = format!(
                 "the source did not send the unchanged value of `{name}`, and there is no row to take it from"
             );
@@ -193,16 +265,34 @@ impl<'a> Fold<'a, '_> {
             return Ok(());
         }
         self.books.accept(&subject.met);
-        self.write(item, net, effect, subject.edit.row.clone());
+        if effect == Effect::Nothing && edit.if_missing == IfMissing::Filtered {
+            self.books.outcomes[item] = Outcome::Filtered;
+        }
+        self.write(item, net, effect, edit);
         Ok(())
     }
 
-    /// The net effect that the edit belongs to. A new one guesses that the row is as its first change expects.
+    /// Whether the edit changes a key to one that a row has. The plan then depends on the answer.
+    fn is_key_taken(&mut self, item: usize, edit: &Edit) -> Result<bool, Cut> {
+        let is_keyless = self.job.destination(item).key.columns.is_empty();
+        let Some(key) = edit.leaves.filter(|_| edit.before.is_some() && !is_keyless) else {
+            return Ok(false);
+        };
+        let key = (self.job.route(item).destination, key);
+        if !self.nets.contains_key(&key) {
+            let net = self.guessed(item, key, &edit.row, false);
+            self.nets.insert(key, net);
+        }
+        let net = &self.plan.nets[self.nets[&key]];
+        if net.is_sealed || net.row.is_some() { Err(Cut) } else { Ok(net.exists()) }
+    }
+
+    /// The net effect that the edit belongs to.
     fn net(&mut self, item: usize, edit: &Edit, appends: bool) -> Result<usize, Cut> {
         let (route, is_keyless) = (self.job.route(item), self.job.destination(item).key.columns.is_empty());
-        let keys = [edit.finds, edit.leaves.filter(|_| edit.before.is_some())]
-            .map(|key| Some((route.destination, key?)));
-        let is_sealed = appends || is_keyless || edit.before.is_some();
+        let keys =
+            [edit.finds, edit.leaves.filter(|_| is_keyless)].map(|key| Some((route.destination, key?)));
+        let is_sealed = appends || is_keyless;
         if let Some(index) = keys.iter().flatten().find_map(|key| self.nets.get(key)) {
             let net = &self.plan.nets[*index];
             if !(is_sealed || net.is_sealed) && (!net.is_written || route.policy().skips_versions()) {
@@ -211,25 +301,41 @@ impl<'a> Fold<'a, '_> {
                 return Err(Cut);
             }
         }
-        let mut net = Net { is_sealed, ..Net::appended(route.destination) };
-        if let Some(key) = keys[0].filter(|_| !appends) {
-            let expects_row = !matches!(edit.operation, Operation::Insert | Operation::Upsert);
-            let known = self.findings.exists.get(&key).copied();
-            (net.existed, net.guess) = (known.unwrap_or(expects_row), known.is_none().then_some(key.1));
-            net.moves = edit.before.is_some();
-            net.finder = Some(edit.before.as_ref().unwrap_or(&edit.row).clone());
-            self.plan.involved.push(item);
-        }
-        let index = self.plan.add(net);
+        let expects_row = !matches!(edit.operation, Operation::Insert | Operation::Upsert);
+        let index = match keys[0].filter(|_| !appends) {
+            Some(key) => self.guessed(item, key, edit.before.as_ref().unwrap_or(&edit.row), expects_row),
+            None => self.plan.add(Net::appended(route.destination)),
+        };
+        self.plan.nets[index].is_sealed = is_sealed;
         self.nets.extend(keys.into_iter().flatten().map(|key| (key, index)));
         Ok(index)
     }
 
-    fn write(&mut self, item: usize, index: usize, effect: Effect, mut row: SharedRow) {
-        let net = &mut self.plan.nets[index];
+    /// A new net effect. Unless the target has told, the row is taken to be as its first change expects.
+    fn guessed(
+        &mut self,
+        item: usize,
+        key: (usize, Identity),
+        finder: &SharedRow,
+        expects_row: bool,
+    ) -> usize {
+        let known = self.findings.exists.get(&key).copied();
+        self.plan.involve(item);
+        let (finder, existed, guess) =
+            (Some(finder.clone()), known.unwrap_or(expects_row), known.is_none().then_some(key.1));
+        self.plan.add(Net { finder, existed, guess, is_sealed: false, ..Net::appended(key.0) })
+    }
+
+    fn write(&mut self, item: usize, index: usize, effect: Effect, edit: &Edit) {
+        let (net, mut row) = (&mut self.plan.nets[index], edit.row.clone());
+        let destination = net.destination;
         match effect {
-            Effect::Nothing => return,
-            Effect::Delete => (net.deleted, net.row) = (true, None),
+            Effect::Nothing => {
+                self.plan.uneven.insert(destination);
+                return;
+            }
+            Effect::Delete if net.deleted => net.row = None,
+            Effect::Delete => (net.deleted, net.deleter, net.row) = (true, item, None),
             Effect::Insert | Effect::Update => {
                 if let Some(earlier) = net.row.take() {
                     edit::fill(&mut row, &earlier);
@@ -240,29 +346,51 @@ impl<'a> Fold<'a, '_> {
                 net.row = Some(row);
             }
         }
-        net.is_written = true;
+        (net.item, net.is_written, net.moves) = (item, true, net.moves || edit.before.is_some());
+        if let (Some(_), Some(old), Some(new), false) = (&edit.before, edit.finds, edit.leaves, net.is_sealed)
+        {
+            // Later changes find the row under its new key. Its old one is free only once this is written.
+            self.nets.insert((destination, new), index);
+            self.nets.insert(
+                (destination, old),
+                self.plan.add(Net { finder: edit.before.clone(), ..Net::appended(destination) }),
+            );
+        }
         if effect != Effect::Insert {
-            self.plan.frees.insert(net.destination);
+            self.plan.frees.insert(destination);
         }
-        if self.plan.involved.last() != Some(&item) {
-            self.plan.involved.push(item);
-        }
+        self.plan.involve(item);
     }
 
-    fn reject(&mut self, fault: Box<Fault>, subject: Option<Subject>) {
-        let decision = self.books.decide(fault.class, fault.step);
-        self.books.reject(fault, decision, subject);
+    /// A change that could not overtake those waiting before it goes behind them as it came.
+    fn wait(&mut self, fault: Box<Fault>, mut subject: Subject<'a>) {
+        let own = self.job.items[self.books.next()].edit().expect("only an edit can be early");
+        let is_bare_half = own.twin.is_some() && (own.operation.removes() || subject.met.is_empty());
+        if self.books.has_waiting(&subject.met) || is_bare_half {
+            subject = Subject { edit: Cow::Borrowed(own), met: vec![] };
+        }
+        self.books.put_off(ParkedState::Waiting, fault, subject);
+    }
+
+    fn reject(&mut self, fault: Box<Fault>, subject: Option<Subject<'a>>) {
+        match subject {
+            Some(subject) if self.books.is_early(&fault, &subject.met) => self.wait(fault, subject),
+            subject => {
+                let decision = self.books.decide(&fault);
+                self.books.reject(fault, decision, subject);
+            }
+        }
     }
 }
 
-fn conflict_fault(class: Class, edit: &Edit) -> Box<Fault> {
+fn conflict_fault(class: Class, edit: &Edit, is_keyless: bool) -> Box<Fault> {
     let message = match class {
-        _ if edit.key_is_doubtful => {
-            return edit::no_key("the before image does not hold the target's key").into();
-        }
+        _ if edit.if_missing == IfMissing::NoKey => return edit::key_is_not_sent().into(),
         Class::DuplicateInsert => "the insert finds a row with its key",
         Class::MissingUpdate => "the update finds no row",
         _ => "the delete finds no row",
     };
-    Fault::new(class, Step::Write, class.name(), message).into()
+    // Records with no key are spread over partitions, so the row may be yet to come.
+    Fault { need: is_keyless.then_some(Need::Row), ..Fault::new(class, Step::Write, class.name(), message) }
+        .into()
 }

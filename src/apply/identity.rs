@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use sha2::{Digest, Sha256};
 
 use super::route::Destination;
-use crate::model::{Case, Cell, Type, decimal, fingerprint};
+use crate::model::{Case, Cell, Table, Type, decimal, fingerprint};
 
 /// A row's key, or the whole row where there is none: the text itself if that is short, else its hash.
 /// It goes by text so that it stays the same when a column is widened.
@@ -18,15 +18,20 @@ thread_local! {
 
 impl Identity {
     /// `None` if a part of the key is missing.
-    pub fn of(row: &[Cell], Destination { table, key, .. }: &Destination) -> Option<Self> {
+    pub fn of(row: &[Cell], destination: &Destination) -> Option<Self> {
+        Self::over(row, &destination.key.columns, &destination.table)
+    }
+
+    /// With no columns named, it is of the whole row.
+    pub fn over(row: &[Cell], columns: &[usize], table: &Table) -> Option<Self> {
         TEXT.with_borrow_mut(|text| {
             text.clear();
-            for column in &key.columns {
+            for column in columns {
                 let cell = Some(&row[*column])
                     .filter(|cell| cell.is_value() && !matches!(cell, Cell::Invalid(_)))?;
                 write_part(cell, &table.columns[*column].kind, text);
             }
-            if key.columns.is_empty() {
+            if columns.is_empty() {
                 for (cell, column) in row.iter().zip(&table.columns).filter(|(cell, _)| cell.is_value()) {
                     text.push_str(&column.name);
                     write_part(cell, &column.kind, text);

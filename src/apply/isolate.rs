@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use super::books::{Books, Mark};
+use super::books::{Books, Mark, UNKNOWN_ERROR};
 use super::fold::{Findings, fold};
-use super::job::Job;
+use super::job::{Job, Purpose};
+use super::links;
 use super::plan::{self, Plan};
 use super::transaction::Transaction;
-use crate::model::{Failure, Fault};
+use crate::model::{Class, Failure, Fault, Need, Step};
 use crate::target::Result;
 
 pub struct Isolator<'a, 't> {
@@ -56,13 +57,21 @@ impl<'a, 't> Isolator<'a, 't> {
     /// With `may_end_early`, it also ends after a refused record on a target that had to start again:
     /// committing there keeps the next refusal from costing everything before it once more.
     pub async fn settle(&mut self, end: usize, may_end_early: bool) -> Result<()> {
+        // A replayed change that is refused may be put right by the next of its key.
+        let may_end_early = may_end_early && self.job.purpose != Purpose::Replay;
         self.under_suspicion.clear();
         while self.books.next() < end && !self.books.is_stopped() {
             let (mark, mut blame) = (self.books.mark(), Blame::default());
             let until = self.next_end(end);
             let outcome = self.attempt(until, mark, &mut blame).await;
             self.findings.exists.clear();
-            match outcome {
+            let blamed = |failure| match failure {
+                Failure::Unknown(what) if self.job.scene.blames_unknown => {
+                    Fault::new(Class::Data, Step::Write, UNKNOWN_ERROR, what).into()
+                }
+                failure => failure,
+            };
+            match outcome.map_err(blamed) {
                 Ok(()) if self.under_suspicion.is_empty() => self.stride = self.stride.saturating_mul(2),
                 Ok(()) => {}
                 Err(Failure::Refused(fault)) => {
@@ -73,9 +82,12 @@ impl<'a, 't> Isolator<'a, 't> {
                 }
                 Err(failure) => return Err(failure),
             }
-            let has_passed_refusal =
-                !self.findings.refused.is_empty() && self.books.next() > self.last_refused;
-            if may_end_early && self.transaction.has_started_again && has_passed_refusal {
+            let has_passed_refusal = self.findings.refused.contains_key(&self.last_refused)
+                && self.books.next() > self.last_refused;
+            let next = self.books.next();
+            let splits_pair =
+                self.job.items.get(next).is_some_and(|item| item.twin.is_some_and(|twin| twin < next));
+            if may_end_early && self.transaction.has_started_again && has_passed_refusal && !splits_pair {
                 break;
             }
         }
@@ -92,13 +104,21 @@ impl<'a, 't> Isolator<'a, 't> {
         }
     }
 
-    fn narrow(&mut self, fault: Box<Fault>, blame: Blame) {
+    fn narrow(&mut self, mut fault: Box<Fault>, blame: Blame) {
         if let ([item], []) = (&blame.items[..], &blame.trusted[..]) {
+            if fault.need == Some(Need::Parent)
+                && self.job.items[*item].edit().is_some_and(|edit| edit.operation.removes())
+            {
+                fault.need = Some(Need::NoChildren);
+            }
             self.findings.refused.insert(*item, fault);
             self.surprised[self.job.route(*item).destination] = true;
             // The next bad record is likely to be about as far away as the last one was.
             self.stride = (item.saturating_sub(self.last_refused) / 2).max(1);
             self.last_refused = *item;
+        }
+        for item in &blame.items {
+            self.wary[self.job.route(*item).destination] = true;
         }
         if blame.trusted.is_empty() {
             self.under_suspicion = blame.items;
@@ -117,7 +137,10 @@ impl<'a, 't> Isolator<'a, 't> {
         self.transaction.begin_attempt().await?;
         loop {
             *blame = Blame { items: plan.involved.clone(), trusted: Vec::new() };
-            if self.guesses_hold(&plan).await? && self.order_is_free(&plan).await? {
+            if self.guesses_hold(&plan).await?
+                && self.order_is_free(&plan).await?
+                && self.parents_exist(&plan).await?
+            {
                 break;
             }
             self.books.undo(mark);
@@ -125,8 +148,28 @@ impl<'a, 't> Isolator<'a, 't> {
         }
         let trusted = plan.nets.iter().filter(|net| net.guess.is_some() && !self.wary[net.destination]);
         blame.trusted = trusted.map(|net| net.destination).collect();
-        self.transaction.write(plan).await?;
-        self.transaction.keep_attempt().await
+        let early = self.transaction.write(plan).await?;
+        if early.is_empty() {
+            return self.transaction.keep_attempt().await;
+        }
+        self.findings.refused.extend(early);
+        self.books.undo(mark);
+        self.transaction.undo_attempt().await
+    }
+
+    async fn parents_exist(&mut self, plan: &Plan) -> Result<bool> {
+        let orphans =
+            links::orphans(self.transaction.target, plan, self.job.destinations, &self.wary).await?;
+        let known = self.findings.suspects.len();
+        self.findings.suspects.extend(orphans.possible);
+        // Whether these have parents depends on what is written before them, which suspects change.
+        let is_settled = self.findings.suspects.len() == known;
+        let all_exist = is_settled && orphans.certain.is_empty();
+        for (item, fault) in orphans.certain.into_iter().filter(|_| is_settled) {
+            self.surprised[self.job.route(item).destination] = true;
+            self.findings.refused.insert(item, fault);
+        }
+        Ok(all_exist)
     }
 
     /// Looks for the rows whose existence the plan has guessed, where the write itself will not do.
@@ -155,10 +198,13 @@ impl<'a, 't> Isolator<'a, 't> {
     }
 
     /// Set-wise, a change could get a unique value that only a later one frees, and so land where one
-    /// at a time it is refused. Such suspects are written by themselves.
+    /// at a time it is refused. Such suspects are written by themselves. Parked changes are
+    /// tried together for the very reason that one may free what another needs.
     async fn order_is_free(&mut self, plan: &Plan) -> Result<bool> {
         let mut claims = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        for (item, row) in plan.versions.iter().filter(|_| plan.involved.len() > 1) {
+        for (item, row) in
+            plan.versions.iter().filter(|_| plan.involved.len() > 1 && self.job.purpose == Purpose::Read)
+        {
             let (items, rows) = claims.entry(self.job.route(*item).destination).or_default();
             items.push(*item);
             rows.push(&**row);

@@ -1,7 +1,7 @@
-//! Applies a batch to a target: one algorithm for every database.
+//! Applies a batch to a target: one algorithm for every database, and for records both fresh and parked.
 //!
-//! `job` routes, binds and checks each record. `fold` turns a stretch of them into a `plan` of
-//! set-wise writes, and enters in the `books` what the policy makes of each error. `isolate` tries
+//! `prepare` routes each record and makes it an `edit`. `fold` turns a stretch of those into a `plan`
+//! of set-wise writes, and enters in the `books` what the policy makes of each error. `isolate` tries
 //! plans and splits those that are refused. `bad_batch` decides what the faults mean for the rest,
 //! and `park` writes the exceptions to the ledger.
 
@@ -14,36 +14,61 @@ mod fold;
 mod identity;
 mod isolate;
 mod job;
+mod links;
 mod names;
 mod park;
 mod plan;
+mod prefit;
+mod prepare;
 mod preview;
 mod report;
+mod revive;
 mod route;
 mod settings;
 mod stack;
+mod trace;
 mod transaction;
+mod twins;
 
 use std::sync::Arc;
 
-pub use job::Scene;
+pub use books::MOST_WAITING;
+pub use job::{Expiry, Purpose, Reading, Scene};
+pub use prefit::{Prefit, Prefitter, Recipes};
+pub use prepare::EVERY_NEED;
 pub use preview::{Preview, preview};
 pub use report::{Incident, Outcome, Report};
 pub use settings::{ApplySettings, FollowUp, Rulebook, TableRules, TableSettings};
+pub use trace::StepImage;
 
 use crate::format::Decoder;
-use crate::ledger::{KnownRoute, Ledger};
+use crate::ledger::{KnownRoute, Ledger, Parked};
 use crate::model::{Class, Entry, Failure, Table};
 use crate::target::{Result, Target};
 use books::Books;
 use isolate::Isolator;
-use job::{Job, Work};
+use job::{Item, Job, Work};
+use prepare::Preparer;
 use route::Router;
 use stack::Stack;
 use transaction::Transaction;
 
 /// A refused bulk costs much more than a look, so one surprise makes a table wary for this many batches.
 const WARY_BATCHES: u8 = 16;
+
+pub enum Input<'a> {
+    /// With what the reader has made of each entry.
+    Read(&'a [Entry], &'a mut [Option<Prefit>]),
+    /// Each with all the pending changes of its key that come after it.
+    Parked(&'a [Parked], Purpose),
+}
+
+/// The tables whose changes a table's may be waiting for.
+#[derive(Default)]
+pub struct Relatives {
+    pub ancestors: Vec<String>,
+    pub children: Vec<String>,
+}
 
 pub struct Applier {
     rulebook: Arc<Rulebook>,
@@ -52,30 +77,34 @@ pub struct Applier {
     decoder: Box<dyn Decoder>,
     /// `None` when the catalog must be read again.
     router: Option<Router>,
+    pub recipes: Recipes,
 }
 
 impl Applier {
     pub fn new(rulebook: Arc<Rulebook>, ledger: Ledger) -> Self {
-        Self { decoder: rulebook.format.decoder(), rulebook, ledger, router: None }
+        Self {
+            decoder: rulebook.format.decoder(),
+            rulebook,
+            ledger,
+            router: None,
+            recipes: Recipes::default(),
+        }
     }
 
-    /// Applies the entries, or the first of them, in a transaction that it leaves open for the caller to commit.
-    /// After a failure, or if that commit does not happen, the applier must not be used again.
+    /// Applies the input, or a first part of it, in a transaction that it leaves open for the caller to commit.
+    /// If that commit does not happen, the caller must call `forget`.
     pub async fn apply(
         &mut self,
         target: &mut dyn Target,
-        entries: &[Entry],
+        mut input: Input<'_>,
         scene: &Scene<'_>,
     ) -> Result<Report> {
         loop {
             let is_fresh = self.router.is_none();
-            let mut router = match self.router.take() {
-                Some(router) => router,
-                None => Router::load(self.rulebook.clone(), Some(&self.ledger), target).await?,
-            };
-            match self.apply_with(&mut router, is_fresh, target, entries, scene).await? {
+            let mut router = self.take_router(target).await?;
+            match self.apply_with(&mut router, is_fresh, target, &mut input, scene).await? {
                 Some(report) => {
-                    self.router = Some(router);
+                    self.recipes.publish(self.router.insert(router));
                     return Ok(report);
                 }
                 None if is_fresh => return Err(Failure::Stale),
@@ -84,28 +113,91 @@ impl Applier {
         }
     }
 
+    pub fn forget(&mut self) {
+        self.router = None;
+    }
+
+    /// Of a table that has been applied to.
+    pub fn relatives(&self, table: &str) -> Relatives {
+        let found = self
+            .router
+            .iter()
+            .flat_map(|router| &router.destinations)
+            .find(|destination| destination.label == table);
+        let relatives = found.map(|destination| Relatives {
+            ancestors: destination.ancestors.iter().map(ToString::to_string).collect(),
+            children: destination.children.iter().map(|link| link.other.name.to_string()).collect(),
+        });
+        relatives.unwrap_or_default()
+    }
+
+    /// A parked change's row as each step before its failure leaves it today, and its table's columns.
+    pub async fn retrace(
+        &mut self,
+        target: &mut dyn Target,
+        parked: &Parked,
+    ) -> Result<(Vec<StepImage>, Vec<String>)> {
+        let (mut router, entry, scene) =
+            (self.take_router(target).await?, self.entry(parked), Scene::default());
+        let preparer = Preparer::new(&mut router, target);
+        let item = preparer
+            .parked([(parked, &entry)].into_iter(), &mut *self.decoder, Purpose::Replay, &scene)
+            .await?
+            .remove(0);
+        let destination = &router.destinations[router.routes[item.route].destination];
+        let columns = destination.table.columns.iter().map(|column| column.name.clone()).collect();
+        Ok((trace::images(entry.change(), item.edit(), destination, Some(parked.summary.step)), columns))
+    }
+
+    async fn take_router(&mut self, target: &mut dyn Target) -> Result<Router> {
+        match self.router.take() {
+            Some(router) => Ok(router),
+            None => Router::load(self.rulebook.clone(), Some(&self.ledger), target).await,
+        }
+    }
+
+    fn entry(&mut self, parked: &Parked) -> Entry {
+        Entry { content: self.decoder.decode(&parked.record().corrected()), record: parked.record().clone() }
+    }
+
     /// `None` if the catalog may have changed, which could be the cause of any error, or of a value rounded unseen.
     async fn apply_with(
         &mut self,
         router: &mut Router,
         is_fresh: bool,
         target: &mut dyn Target,
-        entries: &[Entry],
+        input: &mut Input<'_>,
         scene: &Scene<'_>,
     ) -> Result<Option<Report>> {
-        let items = job::prepare(router, target, entries, scene).await?;
+        let entries: Vec<_>;
+        let preparer = Preparer::new(router, target);
+        let (items, purpose): (Vec<Item>, _) = match input {
+            Input::Read(entries, prefits) => {
+                (preparer.read(entries, prefits, scene.reading.expect("it is read")).await?, Purpose::Read)
+            }
+            Input::Parked(changes, purpose) => {
+                entries = changes.iter().map(|parked| self.entry(parked)).collect();
+                (
+                    preparer
+                        .parked(changes.iter().zip(&entries), &mut *self.decoder, *purpose, scene)
+                        .await?,
+                    *purpose,
+                )
+            }
+        };
         let stack = Stack::load(&self.ledger, target, router, &mut *self.decoder, &items).await?;
         let job = Job {
             items,
+            purpose,
             scene,
             rulebook: &self.rulebook,
             routes: &router.routes,
             destinations: &router.destinations,
         };
-        let transaction = Transaction::begin(target, job.destinations).await?;
-        let mut isolator = Isolator::new(&job, transaction, Books::open(&job, stack)?);
+        let transaction = Transaction::begin(target, &job).await?;
+        let mut isolator = Isolator::new(&job, transaction, Books::open(&job, stack));
         let verdict = bad_batch::settle(&mut isolator).await?;
-        let Isolator { books, surprised, .. } = isolator;
+        let Isolator { books, surprised, .. } = { isolator };
 
         let (report, routes) = report::compile(&job, &books, verdict);
         let (touched, tables) = touched(&job);
@@ -113,14 +205,18 @@ impl Applier {
         if (blames_table && !is_fresh) || (!tables.is_empty() && !target.are_current(&tables).await?) {
             return Ok(None);
         }
-        park::save(&job, &books.stack, &self.ledger, target).await?;
-        drop(books);
+        report.reconcile()?;
+        park::save(&job, &books, &self.ledger, target).await?;
+        let pending = { books }.stack.pending;
         drop(job);
         self.save_routes(router, routes, target).await?;
-        for ((destination, surprised), touched) in router.destinations.iter_mut().zip(surprised).zip(touched)
-        {
-            destination.wariness =
-                if surprised { WARY_BATCHES } else { destination.wariness.saturating_sub(touched.into()) };
+        for (index, destination) in router.destinations.iter_mut().enumerate() {
+            destination.wariness = if surprised[index] {
+                WARY_BATCHES
+            } else {
+                destination.wariness.saturating_sub(touched[index].into())
+            };
+            destination.pending = pending[index];
         }
         Ok(Some(report))
     }
@@ -134,7 +230,10 @@ impl Applier {
         let is_same = |a: &KnownRoute, b: &KnownRoute| a.partition == b.partition && a.source == b.source;
         routes.retain(|route| {
             route.change_mark != 0
-                || !router.known.iter().any(|k| is_same(k, route) && k.table == route.table)
+                || !router
+                    .known
+                    .iter()
+                    .any(|k| is_same(k, route) && (&k.table, k.has_key) == (&route.table, route.has_key))
         });
         self.ledger.save_routes(target, &routes).await?;
         router.known.retain(|known| !routes.iter().any(|route| is_same(known, route)));
@@ -143,7 +242,7 @@ impl Applier {
     }
 }
 
-/// Which destinations the batch had work for, and their tables.
+/// Which destinations the batch had work for, and the tables that this has read or written.
 fn touched<'a>(job: &Job<'a>) -> (Vec<bool>, Vec<&'a Table>) {
     let mut touched = vec![false; job.destinations.len()];
     for item in job.items.iter().filter(|item| !matches!(item.work, Work::Settled(_))) {
@@ -154,6 +253,10 @@ fn touched<'a>(job: &Job<'a>) -> (Vec<bool>, Vec<&'a Table>) {
         .iter()
         .zip(&touched)
         .filter(|(destination, touched)| **touched && destination.exists());
-    let tables = existing.map(|(destination, _)| &destination.table).collect();
+    let tables = existing
+        .flat_map(|(own, _)| {
+            own.parents.iter().chain(&own.children).map(|link| &*link.other).chain([&own.table])
+        })
+        .collect();
     (touched, tables)
 }

@@ -44,7 +44,8 @@ impl Listing {
         source: &SourceTable,
         topic: &str,
     ) -> (TableName, Option<Fault>) {
-        let wanted = self.wanted(rulebook, source, topic);
+        let template = rulebook.rules_for(source).settings.into.as_deref().unwrap_or(&rulebook.table_name);
+        let wanted = self.wanted(template, source, topic);
         let advice = match self.find_table(&wanted, source) {
             Ok(name) if !name.name.to_lowercase().starts_with(crate::ledger::PREFIX) => {
                 return (name.clone(), None);
@@ -64,8 +65,14 @@ impl Listing {
         (wanted, Some(fault))
     }
 
+    /// The table that the topology means by a name.
+    pub fn named(&self, name: &str) -> TableName {
+        let wanted = self.wanted(name, &SourceTable::default(), "");
+        self.find_table(&wanted, &SourceTable::default()).cloned().unwrap_or(wanted)
+    }
+
     /// Only a dot in the topology sets off a schema. One in a record's names is just a character.
-    fn wanted(&self, rulebook: &Rulebook, source: &SourceTable, topic: &str) -> TableName {
+    fn wanted(&self, template: &str, source: &SourceTable, topic: &str) -> TableName {
         let schema = if source.schema.is_empty() { &source.database } else { &source.schema };
         let fill = |template: &str| {
             let mut pieces = template.split('{');
@@ -77,7 +84,6 @@ impl Listing {
                 _ => name + "{" + piece,
             })
         };
-        let template = rulebook.rules_for(source).settings.into.as_deref().unwrap_or(&rulebook.table_name);
         match template.split_once('.').filter(|_| !self.tables.contains(&TableName::bare(template))) {
             Some((schema, name)) => {
                 let is_default = |schema: &String| {

@@ -6,12 +6,15 @@ use foldhash::HashSet;
 
 use super::identity::Identity;
 use super::route::Destination;
-use crate::model::{Cell, SharedRow, Table};
+use crate::model::{Cell, SharedRow};
 use crate::target::{Find, Rows, Write};
 
 /// What becomes of one row.
 pub struct Net {
     pub destination: usize,
+    /// The last item that has written it, and the one that has deleted it.
+    pub item: usize,
+    pub deleter: usize,
     /// Holds the values by which the row is found. `None` for one that is appended.
     pub finder: Option<SharedRow>,
     pub existed: bool,
@@ -38,14 +41,17 @@ pub struct Plan {
     pub versions: Vec<(usize, SharedRow)>,
     /// The destinations in which an update or a delete may free a unique value.
     pub frees: HashSet<usize>,
+    /// The destinations that get fewer or more rows than there are records for them.
+    pub uneven: HashSet<usize>,
 }
 
 /// One statement's worth of a plan.
 pub struct Statement<'a> {
-    pub destination: &'a Destination,
+    pub destination: usize,
     pub write: Write<'a>,
-    /// The number of rows that it must affect, if that is known.
-    pub expected: Option<u64>,
+    pub rows: u64,
+    /// Its key is not unique, or it is a truncate.
+    pub may_affect_more: bool,
 }
 
 /// Rows that go into one statement have the same table, and the same columns to find by and to set.
@@ -62,6 +68,8 @@ impl Net {
         let (finder, guess, row) = (None, None, None);
         Self {
             destination,
+            item: 0,
+            deleter: 0,
             finder,
             existed: false,
             guess,
@@ -75,6 +83,10 @@ impl Net {
 
     pub fn exists(&self) -> bool {
         self.row.is_some() || (self.existed && !self.deleted)
+    }
+
+    pub fn has_columns_of(&self, row: &[Cell]) -> bool {
+        self.row.as_ref().is_some_and(|own| given(own).eq(given(row)))
     }
 
     /// Whether a wrong guess would make the write fail or miss its count, so that there is no need to look.
@@ -116,13 +128,20 @@ impl Plan {
         self.nets.len() - 1
     }
 
+    pub fn involve(&mut self, item: usize) {
+        if self.involved.last() != Some(&item) {
+            self.involved.push(item);
+        }
+    }
+
     /// Deletes come first, children before parents; then updates and inserts, parents before children.
     pub fn statements<'p>(&'p self, destinations: &'p [Destination]) -> Vec<Statement<'p>> {
         if let Some(emptied) = self.emptied {
             return vec![Statement {
-                destination: &destinations[emptied],
+                destination: emptied,
                 write: Write::DeleteAll,
-                expected: None,
+                rows: 0,
+                may_affect_more: true,
             }];
         }
         let [mut deletes, mut updates, mut inserts] = [(); 3].map(|()| Grouper::default());
@@ -151,18 +170,21 @@ impl Plan {
         }
         let mut statements = Vec::new();
         for (turn, groups) in [deletes, updates, inserts].into_iter().enumerate() {
-            for ((destination, by, columns), Group { finders, rows }) in groups.finish() {
-                let (destination, count) = (&destinations[destination], rows.len() as u64);
+            for ((index, by, columns), Group { finders, rows }) in groups.finish() {
+                let (destination, count) = (&destinations[index], rows.len() as u64);
                 let (find, set) = (find(destination, by, finders), Rows { columns, rows });
-                let depth = depth(destination, destinations);
+                // A child has all its parent's ancestors, and the parent too.
+                let depth = destination.ancestors.len() as isize;
                 let is_counted = destination.key.is_unique || find.one_twin;
                 let (order, write, is_counted) = match turn {
                     0 => (-1 - depth, Write::Delete(find), is_counted),
                     1 => (depth, Write::Update { find, set }, is_counted),
                     _ => (depth, Write::Insert(set), true),
                 };
-                statements
-                    .push((order, Statement { destination, write, expected: is_counted.then_some(count) }));
+                statements.push((
+                    order,
+                    Statement { destination: index, write, rows: count, may_affect_more: !is_counted },
+                ));
             }
         }
         statements.sort_by_key(|(order, _)| *order);
@@ -193,21 +215,6 @@ fn find<'a>(destination: &Destination, columns: Vec<usize>, rows: Vec<&'a [Cell]
 
 fn given(row: &[Cell]) -> impl Iterator<Item = usize> + Clone {
     row.iter().enumerate().filter(|(_, cell)| cell.is_given()).map(|(column, _)| column)
-}
-
-/// The length of the longest chain of foreign keys that starts at a table. A cycle ends it at some point.
-fn depth(destination: &Destination, all: &[Destination]) -> isize {
-    let mut level = vec![&destination.table];
-    for depth in 0..all.len() {
-        let is_parent = |table: &&Table| {
-            level.iter().any(|child| child.name != table.name && child.parents.contains(&table.name))
-        };
-        level = all.iter().map(|other| &other.table).filter(is_parent).collect();
-        if level.is_empty() {
-            return depth as isize;
-        }
-    }
-    all.len() as isize
 }
 
 /// Sorts rows into groups. Most belong to the same group as the one before, which costs no allocation.

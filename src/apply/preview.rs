@@ -94,7 +94,7 @@ fn look(router: &mut Router, index: usize, change: Option<&Change>, previews: &m
                     .map(|column| destination.table.columns[*column].name.clone())
                     .collect();
             }
-            destination.key = key;
+            destination.set_key(key);
             change.and_then(|change| Edit::of(change, route, destination).err()).map(|fault| *fault)
         }
     };

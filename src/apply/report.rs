@@ -7,8 +7,11 @@ use foldhash::HashMap;
 use super::bad_batch::Verdict;
 use super::books::{Books, Ruling};
 use super::job::Job;
-use crate::ledger::{Behind, KnownRoute};
-use crate::model::{Counts, Fault, Finding, Halt, Hold, HoldKind, Partition, Record, Waiver, named_enum};
+use super::trace;
+use crate::ledger::{Behind, KnownRoute, ParkedState};
+use crate::model::{
+    Counts, Failure, Fault, Finding, Halt, Hold, HoldKind, Partition, Record, Waiver, named_enum,
+};
 use crate::policy::Action;
 
 named_enum! {
@@ -17,6 +20,8 @@ named_enum! {
         Filtered = "filtered",
         Ignored = "ignored",
         Parked = "parked",
+        /// It is parked until what it needs has landed.
+        Waiting = "waiting",
         /// It stays in the source until its table catches up.
         Deferred = "deferred",
         /// It is not this batch's: it has had its outcome, or its table is further behind.
@@ -36,6 +41,10 @@ pub struct Report {
     pub deferred: Vec<(Partition, Behind)>,
     pub holds: BTreeMap<String, Hold>,
     pub stop: Option<Halt>,
+    /// The ids of the parked changes that have been tried.
+    pub tried: Vec<String>,
+    /// Row images for the trace topic, as JSON.
+    pub traces: Vec<Vec<u8>>,
 }
 
 /// An error whose action takes effect with this batch.
@@ -45,14 +54,34 @@ pub struct Incident {
     pub table: String,
     pub fault: Box<Fault>,
     pub action: Action,
+    /// It was an exception already, and has had its dead letter.
+    pub is_known: bool,
     /// The threshold that this very error has reached.
     pub escalation: Option<String>,
+}
+
+impl Report {
+    /// Each record that a position is about to pass must have exactly one outcome.
+    pub fn reconcile(&self) -> Result<(), Failure> {
+        let (settled, outcomes) = (self.settled, self.outcomes.values().sum::<u64>());
+        let mismatch = || {
+            Failure::Unknown(format!(
+                "a batch does not reconcile: {settled} records have {outcomes} outcomes"
+            ))
+        };
+        (settled as u64 == outcomes).then_some(()).ok_or_else(mismatch)
+    }
 }
 
 /// Also returns the routes that the batch has taken, with a new mark where a follow-up is due.
 pub fn compile(job: &Job, books: &Books, verdict: Verdict) -> (Report, Vec<KnownRoute>) {
     let mut report = Report { settled: books.next(), ..Report::default() };
     let routes = tally(job, books, &mut report);
+    report.tried = (0..books.next())
+        .map_while(|item| job.parked(item))
+        .map(|parked| parked.summary.id.clone())
+        .collect();
+    report.traces = trace::messages(job, books);
     for ruling in &books.rulings {
         let (table, decision) = (&job.destination(ruling.item).label, ruling.decision);
         let counted = report.counts.entry(table.clone()).or_default();
@@ -103,14 +132,16 @@ fn tally(job: &Job, books: &Books, report: &mut Report) -> Vec<KnownRoute> {
         let (tally, last) = tallies.entry((item.route, record.origin.partition.index)).or_default();
         tally[*outcome as usize] += 1;
         *last = index;
-        if *outcome == Outcome::Deferred && tally[*outcome as usize] == 1 {
+        if *outcome == Outcome::Deferred && tally[*outcome as usize] == 1 && item.parked.is_none() {
             let (source, table) = ((*job.route(index).source).clone(), job.destination(index).label.clone());
+            let is_early = books
+                .fell_behind
+                .iter()
+                .any(|early| job.route(*early).destination == job.route(index).destination);
             let behind = Behind {
-                source,
-                table,
-                offset: record.origin.offset,
-                last_delete: None,
                 timestamp: record.timestamp,
+                is_early,
+                ..Behind::new(source, table, record.origin.offset)
             };
             report.deferred.push((record.origin.partition.clone(), behind));
         }
@@ -121,11 +152,20 @@ fn tally(job: &Job, books: &Books, report: &mut Report) -> Vec<KnownRoute> {
         for outcome in Outcome::ALL.iter().filter(|outcome| tally[**outcome as usize] > 0) {
             *report.outcomes.entry((table.clone(), *outcome)).or_default() += tally[*outcome as usize];
         }
-        if route.fault.is_none() && !route.topic.is_empty() {
+        if route.fault.is_none()
+            && !route.topic.is_empty()
+            && tally[..=Outcome::Waiting as usize].iter().any(|count| *count > 0)
+        {
             let is_due = route.rules.settings.follow_up.is_some() && tally[Outcome::Applied as usize] > 0;
             let (partition, source) = (job.origin(last).partition.clone(), (*route.source).clone());
             let change_mark = if is_due { fastrand::i64(1..1 << 40) } else { 0 };
-            routes.push(KnownRoute { partition, source, table: table.clone(), change_mark });
+            routes.push(KnownRoute {
+                partition,
+                source,
+                table: table.clone(),
+                has_key: job.destination(last).has_key(),
+                change_mark,
+            });
         }
     }
     routes
@@ -147,7 +187,8 @@ fn unreleased(job: &Job, table: &str, faults: &[Ruling]) -> Hold {
 
 fn incident(job: &Job, ruling: &Ruling) -> Incident {
     Incident {
-        id: job.scene.exception_id(job.origin(ruling.item)),
+        id: job.exception_id(ruling.item),
+        is_known: job.parked(ruling.item).is_some_and(|parked| parked.summary.state == ParkedState::Open),
         record: job.items[ruling.item].entry.record.clone(),
         table: job.destination(ruling.item).label.clone(),
         fault: ruling.fault.clone(),

@@ -1,16 +1,20 @@
 //! Where each source table's records go, and what is known of the table there.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::bind::Bindings;
+use super::bind::{Bindings, Part};
 use super::check::Checks;
+use super::identity::Identity;
+use super::links::Link;
 use super::names::{self, Listing};
+use super::stack::Pending;
 use super::{Rulebook, TableRules};
 use crate::ledger::{KnownRoute, Ledger};
 use crate::model::{
-    Cell, Change, Class, Failure, Fault, Image, SharedRow, SourceTable, Step, Table, TableName,
+    Cell, Change, Class, Failure, Fault, Image, Relation, SharedRow, SourceTable, Step, Table, TableName,
 };
 use crate::policy::{Action, Layer, Policy};
 use crate::target::{Result, Target};
@@ -21,6 +25,7 @@ pub const NOWHERE: usize = 0;
 pub const TABLE_IN_KEY: &str = "__dbz__physicalTableIdentifier";
 
 /// One source table on one topic.
+#[derive(Clone)]
 pub struct Route {
     pub source: Arc<SourceTable>,
     pub topic: Arc<str>,
@@ -30,14 +35,25 @@ pub struct Route {
     pub fault: Option<Fault>,
     pub checks: Checks,
     pub bindings: Bindings,
+    /// The columns of `stack.key`.
+    pub stack_key: Vec<usize>,
 }
 
 /// One target table.
+#[derive(Clone)]
 pub struct Destination {
     pub label: String,
     /// It has no columns if the target has no such table.
     pub table: Table,
     pub key: Key,
+    /// Changes with the key, and when the catalog is read again.
+    pub stamp: u64,
+    /// Its foreign keys and `references` rules, and the foreign keys that refer to it.
+    pub parents: Vec<Link>,
+    pub children: Vec<Link>,
+    /// Its parents, theirs, and so on. A table in a cycle is among its own.
+    pub ancestors: Vec<TableName>,
+    pub pending: Pending,
     /// How many batches are still to look for their keys before writing, since a guess was wrong.
     pub wariness: u8,
 }
@@ -59,17 +75,42 @@ pub struct Router {
     pub destinations: Vec<Destination>,
     index: HashMap<(Arc<str>, Arc<SourceTable>), usize>,
     last: usize,
+    described: HashMap<TableName, Option<Arc<Table>>>,
 }
 
 impl Route {
     pub fn policy(&self) -> &Policy {
         self.rules.policy()
     }
+
+    /// The row that a change is about, by its key alone.
+    pub fn row_of(&mut self, change: &Change, destination: &Destination) -> Option<Identity> {
+        let images = [&change.key, &change.after, &change.before]
+            .into_iter()
+            .flatten()
+            .filter(|_| !destination.key.columns.is_empty());
+        let mut rows =
+            images.filter_map(|image| self.bindings.row(image, Part::Key, destination, &mut None).ok());
+        rows.find_map(|mut row| {
+            self.checks.fit(&mut row, &destination.table);
+            Identity::of(&row, destination)
+        })
+    }
 }
 
 impl Destination {
+    pub fn set_key(&mut self, key: Key) {
+        if key != self.key {
+            (self.key, self.stamp) = (key, fastrand::u64(..));
+        }
+    }
+
     pub fn absent_row(&self) -> SharedRow {
         self.table.columns.iter().map(|_| Cell::Absent).collect()
+    }
+
+    pub fn has_key(&self) -> bool {
+        !self.key.columns.is_empty() || !self.table.primary_key.is_empty()
     }
 
     pub fn exists(&self) -> bool {
@@ -89,8 +130,9 @@ impl Router {
             Some(ledger) => ledger.routes(target).await?,
             None => Vec::new(),
         };
-        let (routes, destinations, index) = Default::default();
-        let mut router = Self { rulebook, listing, known, routes, destinations, index, last: NOWHERE };
+        let (routes, destinations, index, described) = Default::default();
+        let mut router =
+            Self { rulebook, listing, known, routes, destinations, index, last: NOWHERE, described };
         router.add_destination(Table::new(TableName::bare(""), vec![], vec![]));
         router.add_route(Arc::default(), "".into(), NOWHERE, None);
         Ok(router)
@@ -115,6 +157,9 @@ impl Router {
             None => {
                 let (destination, fault) = self.resolve(target, topic, &key.1).await?;
                 self.add_route(key.1.clone(), topic.clone(), destination, fault);
+                if destination != NOWHERE && self.routes[self.routes.len() - 1].fault.is_none() {
+                    self.add_rules(target).await?;
+                }
                 *self.index.entry(key).or_insert(self.routes.len() - 1)
             }
         };
@@ -166,7 +211,7 @@ impl Router {
                 .fields
                 .iter()
                 .filter(|field| field.name != TABLE_IN_KEY && !field.name.is_empty());
-            named.map(|field| column(&field.name)).collect()
+            named.filter_map(|field| route.bindings.renamed(&field.name)).map(column).collect()
         };
         // A primary key that the target makes up for itself cannot find the source's rows.
         let is_the_targets_own = || {
@@ -264,11 +309,87 @@ impl Router {
         Some(Fault::of_table("collision", message))
     }
 
+    /// Resolves the last route's rules and its table's foreign keys against the catalog.
+    async fn add_rules(&mut self, target: &mut dyn Target) -> Result<()> {
+        let index = self.routes.len() - 1;
+        let Route { rules, destination, .. } = self.routes[index].clone();
+        let (table, settings) = (self.destinations[destination].table.clone(), &rules.settings);
+        let (mut parents, mut children) = (self.destinations[destination].parents.clone(), Vec::new());
+        parents.retain(|link| link.rule.is_some());
+        for (relations, links) in [(&table.foreign_keys, &mut parents), (&table.referrers, &mut children)] {
+            for Relation { other, columns, other_columns, .. } in relations {
+                links.extend(
+                    self.describe(target, other)
+                        .await?
+                        .and_then(|other| Link::new(None, &table, columns, other, other_columns)),
+                );
+            }
+        }
+        let named = settings
+            .columns
+            .compute
+            .keys()
+            .chain(settings.assert.values().flat_map(|condition| &condition.inputs));
+        let mut unknown = named
+            .chain(&rules.policy().stack_key)
+            .find(|name| table.column(name).is_none())
+            .map(|name| format!("the column `{name}`"));
+        for (name, reference) in &settings.references {
+            let other = self.describe(target, &self.listing.named(&reference.table)).await?;
+            match other.and_then(|other| {
+                Link::new(Some(name.clone()), &table, &reference.columns, other, &reference.to)
+            }) {
+                Some(link) => parents.push(link),
+                None => unknown = Some(format!("a table or columns in `references.{name}`")),
+            }
+        }
+        let mut ancestors: Vec<_> =
+            table.parents.iter().chain(parents.iter().map(|link| &link.other.name)).cloned().collect();
+        ancestors.sort();
+        ancestors.dedup();
+        let mut next = 0;
+        while let Some(name) = ancestors.get(next).cloned() {
+            let described = self.describe(target, &name).await?;
+            let new: BTreeSet<_> = described
+                .iter()
+                .flat_map(|table| &table.parents)
+                .filter(|name| !ancestors.contains(name))
+                .cloned()
+                .collect();
+            ancestors.extend(new);
+            next += 1;
+        }
+        let (route, found) = (&mut self.routes[index], &mut self.destinations[destination]);
+        route.fault = unknown.map(|what| {
+            Fault::of_table(
+                "rule",
+                format!("the topology names {what} for `{}`, and the target has none such", found.label),
+            )
+        });
+        route.stack_key = rules.policy().stack_key.iter().filter_map(|name| table.column(name)).collect();
+        (found.parents, found.children, found.ancestors) = (parents, children, ancestors);
+        Ok(())
+    }
+
+    async fn describe(&mut self, target: &mut dyn Target, name: &TableName) -> Result<Option<Arc<Table>>> {
+        if !self.described.contains_key(name) {
+            self.described.insert(name.clone(), target.describe(name).await?.map(Arc::new));
+        }
+        Ok(self.described[name].clone())
+    }
+
     fn add_destination(&mut self, table: Table) -> usize {
+        let (label, stamp, (key, parents, children, ancestors, pending)) =
+            (table.name.to_string(), fastrand::u64(..), Default::default());
         self.destinations.push(Destination {
-            label: table.name.to_string(),
+            label,
             table,
-            key: Key::default(),
+            key,
+            stamp,
+            parents,
+            children,
+            ancestors,
+            pending,
             wariness: 0,
         });
         self.destinations.len() - 1
@@ -286,7 +407,16 @@ impl Router {
             not_null: rules.policy().checks_not_null(target.wants_not_null_check),
             nul: !target.stores_nul,
         };
-        let bindings = Bindings::new(self.rulebook.same_types, target.max_name_bytes);
-        self.routes.push(Route { source, topic, rules, destination, fault, checks, bindings });
+        let bindings = Bindings::new(&rules, self.rulebook.same_types, target.max_name_bytes);
+        self.routes.push(Route {
+            source,
+            topic,
+            rules,
+            destination,
+            fault,
+            checks,
+            bindings,
+            stack_key: Vec::new(),
+        });
     }
 }

@@ -1,11 +1,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::format::Format;
 use crate::model::{Bounded, Period, Size, SourceTable};
 use crate::policy::{ErrorSettings, Mode, Policy, Resolved};
+use crate::rules::{Columns, Expression, Reference};
 
 type Count = Bounded<1, 1_000_000>;
 
@@ -42,6 +44,12 @@ pub struct TableSettings {
     pub into: Option<String>,
     pub key: Vec<String>,
     pub skip: bool,
+    #[serde(rename = "where")]
+    pub filter: Option<Expression>,
+    pub columns: Columns,
+    /// Named conditions, over the target's columns.
+    pub assert: IndexMap<String, Expression>,
+    pub references: IndexMap<String, Reference>,
     pub errors: ErrorSettings,
     pub follow_up: Option<FollowUp>,
 }
@@ -86,6 +94,10 @@ pub struct Rulebook {
 impl Rulebook {
     pub fn task_policy(&self) -> &Policy {
         self.unlisted.policy()
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
+        self.tables.iter().chain([&self.unlisted]).map(|rules| rules.policy())
     }
 
     pub fn rules_for(&self, source: &SourceTable) -> &Arc<TableRules> {

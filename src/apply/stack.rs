@@ -1,34 +1,51 @@
 //! The error stack as a batch sees it: the open exceptions of its keys, and those that it adds.
 
 use std::borrow::Cow;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::check::Checks;
 use super::edit::{self, Edit};
 use super::identity::Identity;
-use super::job::{Item, Work};
-use super::route::{Destination, Router};
+use super::job::Item;
+use super::revive::{Revived, revive};
+use super::route::{Destination, Route, Router};
 use crate::format::Decoder;
-use crate::ledger::{Ledger, Parked, ParkedState};
-use crate::model::{Cell, Class, Content, Fault, Operation, Record, Step};
+use crate::ledger::{Keys, Ledger, Parked, ParkedState, Summary};
+use crate::model::{Cell, Class, Content, Fault, Need, Operation, Record, Step};
 use crate::target::{Result, Target};
+
+/// Counting a million open exceptions takes too long to do for every batch.
+const RECOUNT_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Exception {
     pub provenance: Provenance,
     pub destination: usize,
     pub state: ParkedState,
     pub class: Class,
+    /// The row under which later changes meet it.
+    pub key: Option<Identity>,
     /// `None` for a record that could not be put into the table's terms.
     pub edit: Option<Edit>,
     /// The records that `edit` is made of, oldest first.
     pub parts: Vec<Part>,
+    pub has_absorbed: bool,
     pub is_closed: bool,
+    /// A change is held behind it, so a replay at the same moment must not close it unaware.
+    pub is_relied_on: bool,
 }
 
 pub enum Provenance {
-    Ledger { id: String },
+    Ledger(Box<Summary>),
     Batch { item: usize, fault: Box<Fault> },
+}
+
+/// How many of a table's changes are parked and not closed.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pending {
+    pub all: i64,
+    pub waiting: i64,
+    counted_at: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -42,6 +59,10 @@ pub struct Part {
 pub struct Stack {
     pub exceptions: Vec<Exception>,
     index: HashMap<(usize, Identity), Vec<usize>>,
+    /// The same by `stack.key`.
+    groups: HashMap<(usize, Identity), Vec<usize>>,
+    /// By destination, with this batch's changes.
+    pub pending: Vec<Pending>,
     closed: Vec<usize>,
     /// The destinations that have been truncated.
     pub emptied: Vec<usize>,
@@ -56,23 +77,61 @@ pub struct Mark {
 
 impl Part {
     pub fn new(record: &Record, edit: Option<&Edit>) -> Self {
+        let gives_old_row =
+            |edit: &Edit| edit.before.is_some() || (edit.twin.is_some() && edit.operation.removes());
         let gives = edit
             .into_iter()
-            .flat_map(|edit| edit.row.iter().map(Cell::is_given).chain([edit.before.is_some()]));
+            .flat_map(|edit| edit.row.iter().map(Cell::is_given).chain([gives_old_row(edit)]));
         Self { record: record.clone(), gives: gives.collect() }
     }
 }
 
 impl Exception {
-    /// The row under which later changes meet it. In a table with no key, a delete leaves none.
-    pub fn identity(&self, destination: &Destination) -> Option<Identity> {
-        let is_twins = |edit: &&Edit| edit.operation.removes() && destination.key.columns.is_empty();
-        self.edit.as_ref().filter(|edit| !is_twins(edit))?.leaves
+    pub fn group(&self) -> Option<Identity> {
+        self.edit.as_ref()?.group
+    }
+
+    pub fn summary(&self) -> Option<&Summary> {
+        if let Provenance::Ledger(summary) = &self.provenance { Some(summary) } else { None }
+    }
+
+    pub fn lacks_unique_value(&self) -> bool {
+        matches!(&self.provenance, Provenance::Batch { fault, .. } if fault.need == Some(Need::FreeValue))
+    }
+
+    fn stored(
+        parked: Parked,
+        key: Option<Identity>,
+        route: &mut Route,
+        destination: &Destination,
+        decoder: &mut dyn Decoder,
+    ) -> Self {
+        let (edit, parts) = match decoder.decode(&parked.record().corrected()) {
+            Content::Change(own) => {
+                let Revived { edit, parts } = revive(&parked, &own, route, destination, decoder);
+                (edit.ok().flatten(), parts)
+            }
+            _ => (None, parked.records.iter().map(|record| Part::new(record, None)).collect()),
+        };
+        let (Summary { state, class, .. }, destination) = (parked.summary.clone(), route.destination);
+        let provenance = Provenance::Ledger(parked.summary.into());
+        Self {
+            provenance,
+            destination,
+            state,
+            class,
+            key,
+            edit,
+            parts,
+            has_absorbed: false,
+            is_closed: false,
+            is_relied_on: false,
+        }
     }
 }
 
 impl Stack {
-    /// Reads the pending exceptions of the items' keys. A table that has none costs one query.
+    /// Reads the pending changes of the items' keys. A table that has none costs one query.
     pub async fn load(
         ledger: &Ledger,
         target: &mut dyn Target,
@@ -80,35 +139,105 @@ impl Stack {
         decoder: &mut dyn Decoder,
         items: &[Item<'_>],
     ) -> Result<Self> {
-        let edits = || {
-            items.iter().filter_map(|item| {
-                if let Work::Edit(edit) = &item.work { Some((item.route, edit)) } else { None }
-            })
+        let known: HashSet<_> =
+            items.iter().filter_map(|item| Some(&*item.parked.as_ref()?.0.summary.id)).collect();
+        let mut routes = HashMap::default();
+        for run in items
+            .chunk_by(|a, b| a.route == b.route)
+            .filter(|run| run.iter().any(|item| item.edit().is_some()))
+        {
+            routes.insert(router.routes[run[0].route].destination, run[0].route);
+        }
+        let mut stack = Self {
+            pending: router.destinations.iter().map(|destination| destination.pending).collect(),
+            ..Self::default()
         };
-        let mut stack = Self::default();
-        let mut loaded = HashSet::default();
-        for route in edits().map(|(route, _)| route).collect::<HashSet<_>>() {
-            let destination = router.routes[route].destination;
-            let label = router.destinations[destination].label.clone();
-            if !loaded.insert(destination) || !ledger.has_pending(target, &label).await? {
+        for (destination, route) in routes {
+            let (label, mut pending) = (&router.destinations[destination].label, stack.pending[destination]);
+            if !ledger.has_any(target, Some(label), &ParkedState::PENDING).await? {
+                stack.pending[destination] = Pending::default();
                 continue;
             }
-            let keys = edits().filter(|(route, _)| router.routes[*route].destination == destination);
-            let keys: HashMap<_, _> =
-                keys.filter_map(|(_, edit)| edit.finds).map(|key| (key.stored(), key)).collect();
-            for parked in ledger.pending_for(target, &label, keys.keys().copied().collect()).await? {
-                let key = parked.key_hash.map(|hash| keys[&hash]);
-                stack.push(revive(parked, route, router, decoder), key);
+            let is_near_limit = (pending.all as u64).saturating_add(items.len() as u64)
+                >= router.routes[route].policy().stack_limit;
+            if known.is_empty()
+                && (is_near_limit
+                    || pending.waiting > 0
+                    || pending.counted_at.is_none_or(|at| at.elapsed() > RECOUNT_EVERY))
+            {
+                let (all, waiting) = ledger.count_pending(target, label).await?;
+                pending =
+                    Pending { all: all as i64, waiting: waiting as i64, counted_at: Some(Instant::now()) };
             }
+            let edits = || {
+                items
+                    .iter()
+                    .filter(|item| router.routes[item.route].destination == destination)
+                    .filter_map(Item::edit)
+            };
+            let rows = edits().flat_map(|edit| [edit.finds, edit.twin.as_ref().map(|twin| twin.0)]).flatten();
+            let rows: HashMap<_, _> = rows.map(|key| (key.stored(), key)).collect();
+            let groups: HashSet<_> = edits().filter_map(|edit| edit.group).collect();
+            let keys = Keys {
+                rows: rows.keys().copied().collect(),
+                groups: groups.into_iter().map(Identity::stored).collect(),
+            };
+            for parked in ledger.pending_for(target, label, keys, &known).await? {
+                let key = parked.key_hash.and_then(|hash| rows.get(&hash).copied());
+                stack.push(Exception::stored(
+                    parked,
+                    key,
+                    &mut router.routes[route],
+                    &router.destinations[destination],
+                    decoder,
+                ));
+            }
+            stack.pending[destination] = pending;
         }
         Ok(stack)
     }
 
-    pub fn push(&mut self, exception: Exception, key: Option<Identity>) {
-        if let Some(key) = key {
-            self.index.entry((exception.destination, key)).or_default().push(self.exceptions.len());
+    pub fn push(&mut self, exception: Exception) {
+        let index = self.exceptions.len();
+        for (map, key) in [(&mut self.index, exception.key), (&mut self.groups, exception.group())] {
+            key.into_iter().for_each(|key| map.entry((exception.destination, key)).or_default().push(index));
         }
         self.exceptions.push(exception);
+        self.count(index, 1);
+    }
+
+    fn count(&mut self, index: usize, step: i64) {
+        let exception = &self.exceptions[index];
+        let pending = &mut self.pending[exception.destination];
+        pending.all += step;
+        pending.waiting += if exception.state == ParkedState::Waiting { step } else { 0 };
+    }
+
+    pub fn is_waiting(&self, destination: usize, row: Identity) -> bool {
+        let waits = |index: &usize| {
+            !self.exceptions[*index].is_closed && self.exceptions[*index].state == ParkedState::Waiting
+        };
+        self.index.get(&(destination, row)).is_some_and(|known| known.iter().any(waits))
+    }
+
+    /// Whether the row is an exception that needs unchanged cells from the row that is to move to its key.
+    pub fn lacks_cells(&self, destination: usize, row: Identity) -> bool {
+        let known = self.index.get(&(destination, row)).into_iter().flatten();
+        known.map(|index| &self.exceptions[*index]).any(|exception| {
+            let lacks =
+                |edit: &Edit| edit.operation != Operation::Update && edit.unchanged_column().is_some();
+            !exception.is_closed
+                && exception.state != ParkedState::Waiting
+                && exception.edit.as_ref().is_some_and(lacks)
+        })
+    }
+
+    /// The last exception of the edit's `stack.key`.
+    pub fn in_group(&self, destination: usize, edit: &Edit) -> Option<usize> {
+        let holds = |index: &usize| {
+            !self.exceptions[*index].is_closed && self.exceptions[*index].state != ParkedState::Waiting
+        };
+        self.groups.get(&(destination, edit.group?))?.iter().copied().rfind(holds)
     }
 
     /// The pending exceptions that come before an edit of the same row, oldest first.
@@ -116,7 +245,8 @@ impl Stack {
         let Some(known) = edit.finds.and_then(|key| self.index.get(&(destination, key))) else {
             return Vec::new();
         };
-        let is_new_row = matches!(edit.operation, Operation::Insert | Operation::Upsert);
+        let is_new_row =
+            matches!(edit.operation, Operation::Insert | Operation::Upsert) && edit.twin.is_none();
         // An insert has nothing to do with its twin, nor with a row that was to move to its key.
         let concerns = |exception: &Exception| {
             !is_new_row || (!is_keyless && exception.edit.as_ref().is_none_or(|edit| edit.before.is_none()))
@@ -133,22 +263,22 @@ impl Stack {
     pub fn absorb<'a>(
         &self,
         met: &[usize],
-        edit: &'a Edit,
-        checks: Checks,
+        edit: Cow<'a, Edit>,
+        route: &Route,
         destination: &Destination,
     ) -> Option<Cow<'a, Edit>> {
         use Operation::*;
         if met.is_empty() {
-            return Some(Cow::Borrowed(edit));
+            return Some(edit);
         }
-        let Edit { mut operation, mut row, mut before, .. } = edit.clone();
+        let Edit { mut operation, mut row, mut before, .. } = (*edit).clone();
         for exception in met.iter().rev().map(|index| &self.exceptions[*index]) {
             let Some(earlier) = &exception.edit else {
-                let message = "the row's open exception no longer fits the table, so its unchanged values are not known";
+                let message = "the row's open exception cannot be read for this table, so its unchanged values are not known";
                 let lost = edit
                     .unchanged_column()
                     .map(|_| Fault::new(Class::Data, Step::Check, "unchanged", message).into());
-                return Some(Cow::Owned(Edit { fault: edit.fault.clone().or(lost), ..edit.clone() }));
+                return Some(Cow::Owned(Edit { fault: edit.fault.clone().or(lost), ..(*edit).clone() }));
             };
             // After a conflict the target's row is as the later change expects it. After bad data it is one step behind.
             let is_behind = exception.state == ParkedState::Held || !exception.class.is_conflict();
@@ -163,6 +293,9 @@ impl Stack {
                 }
                 (_, Delete | Tombstone) => row = earlier.before.clone().unwrap_or(row),
                 (Insert | Upsert, Update) if is_behind => (operation, before) = (earlier.operation, None),
+                (Update, Upsert) if earlier.before.is_some() => {
+                    (operation, before) = (Update, earlier.before.clone())
+                }
                 _ => before = earlier.before.clone().or(before),
             }
             if earlier.operation.removes() {
@@ -171,18 +304,22 @@ impl Stack {
                 edit::fill(&mut row, &earlier.row);
             }
         }
-        Some(Cow::Owned(Edit::checked(operation, row, before, checks, destination)))
+        let merged = Edit::checked(operation, row, before, route, destination);
+        // A rule that failed before the check has left no mark in the row.
+        let fault = edit.fault.clone().filter(|fault| fault.step < Step::Check).or(merged.fault);
+        Some(Cow::Owned(Edit { fault, if_missing: edit.if_missing, ..merged }))
     }
 
-    /// The records of the exceptions met and then `own`, less those that give nothing any more:
+    /// The records of the exceptions met and then `parts`, less those that give nothing any more:
     /// a row that is rejected for ever must not grow for ever.
-    pub fn parts(&self, met: &[usize], own: Part) -> Vec<Part> {
-        let mut covered = own.gives.clone();
-        let mut parts = vec![own];
+    pub fn parts(&self, met: &[usize], mut parts: Vec<Part>) -> Vec<Part> {
+        let mut covered = parts.last().map(|own| own.gives.clone()).unwrap_or_default();
         let earlier: Vec<_> = met.iter().flat_map(|index| &self.exceptions[*index].parts).collect();
+        let gives_old_row = earlier.iter().position(|part| part.gives.last() == Some(&true));
         for (age, part) in earlier.into_iter().enumerate().rev() {
-            let gives_old_row = age == 0 && part.gives.last() == Some(&true);
-            if gives_old_row || part.gives.iter().zip(&covered).any(|(gives, covered)| *gives && !covered) {
+            if gives_old_row == Some(age)
+                || part.gives.iter().zip(&covered).any(|(gives, covered)| *gives && !covered)
+            {
                 covered.iter_mut().zip(&part.gives).for_each(|(covered, gives)| *covered |= gives);
                 parts.insert(0, part.clone());
             }
@@ -193,6 +330,7 @@ impl Stack {
     pub fn close(&mut self, indexes: &[usize]) {
         for index in indexes {
             self.exceptions[*index].is_closed = true;
+            self.count(*index, -1);
         }
         self.closed.extend(indexes);
     }
@@ -210,55 +348,17 @@ impl Stack {
     }
 
     pub fn undo(&mut self, mark: Mark) {
-        for index in self.closed.drain(mark.closed..) {
+        for index in self.closed.split_off(mark.closed) {
             self.exceptions[index].is_closed = false;
+            self.count(index, 1);
         }
-        for exception in self.exceptions.drain(mark.exceptions..) {
-            let key = exception.edit.and_then(|edit| edit.leaves);
-            if let Some(known) = key.and_then(|key| self.index.get_mut(&(exception.destination, key))) {
-                known.retain(|index| *index < mark.exceptions);
+        for index in (mark.exceptions..self.exceptions.len()).rev() {
+            self.count(index, -1);
+            let exception = self.exceptions.pop().expect("there is one at this index");
+            for (map, key) in [(&mut self.index, exception.key), (&mut self.groups, exception.group())] {
+                key.and_then(|key| map.get_mut(&(exception.destination, key))?.pop());
             }
         }
         self.emptied.truncate(mark.emptied);
-    }
-}
-
-/// Puts a parked change's records through today's topology and catalog.
-fn revive(parked: Parked, route: usize, router: &mut Router, decoder: &mut dyn Decoder) -> Exception {
-    let route = &mut router.routes[route];
-    let destination = &router.destinations[route.destination];
-    let mut read = |record| match decoder.decode(record) {
-        Content::Change(change) => Edit::of(&change, route, destination).ok(),
-        _ => None,
-    };
-    let edits: Vec<_> = parked.records.iter().map(&mut read).collect();
-    let parts =
-        parked.records.iter().zip(&edits).map(|(record, edit)| Part::new(record, edit.as_ref())).collect();
-    let edit = edits.into_iter().collect::<Option<Vec<_>>>().zip(parked.summary.operation).map(
-        |(edits, operation)| {
-            let before = edits[0]
-                .before
-                .clone()
-                .filter(|_| !matches!(operation, Operation::Insert | Operation::Upsert));
-            let mut row = destination.absent_row();
-            edits.iter().rev().for_each(|earlier| edit::fill(&mut row, &earlier.row));
-            match before {
-                Some(before) if operation.removes() => {
-                    Edit::checked(operation, before, None, route.checks, destination)
-                }
-                before => Edit::checked(operation, row, before, route.checks, destination),
-            }
-        },
-    );
-    let (summary, destination) = (parked.summary, route.destination);
-    let provenance = Provenance::Ledger { id: summary.id };
-    Exception {
-        provenance,
-        destination,
-        state: summary.state,
-        class: summary.class,
-        edit,
-        parts,
-        is_closed: false,
     }
 }

@@ -1,24 +1,26 @@
 //! The batch's transaction, with attempts that can be undone on any target.
 
-use super::plan::Plan;
+use super::job::Job;
+use super::links;
+use super::plan::{Plan, Statement};
 use super::route::Destination;
-use crate::model::{Class, Failure, Fault, Step};
-use crate::target::{Result, Target, Undone};
+use crate::model::{Class, Failure, Fault, Need, Step};
+use crate::target::{Query, Result, Target, Undone, Write};
 
 pub struct Transaction<'a, 't> {
     pub target: &'t mut dyn Target,
-    destinations: &'a [Destination],
+    job: &'a Job<'a>,
     /// The plans written so far. Where undoing an attempt ends the transaction, they are written again.
-    journal: Vec<Plan>,
+    pub journal: Vec<Plan>,
     /// The length of the journal as each open attempt began.
     attempts: Vec<usize>,
     pub has_started_again: bool,
 }
 
 impl<'a, 't> Transaction<'a, 't> {
-    pub async fn begin(target: &'t mut dyn Target, destinations: &'a [Destination]) -> Result<Self> {
+    pub async fn begin(target: &'t mut dyn Target, job: &'a Job<'a>) -> Result<Self> {
         target.begin().await?;
-        Ok(Self { target, destinations, journal: Vec::new(), attempts: Vec::new(), has_started_again: false })
+        Ok(Self { target, job, journal: Vec::new(), attempts: Vec::new(), has_started_again: false })
     }
 
     pub async fn begin_attempt(&mut self) -> Result<()> {
@@ -44,10 +46,12 @@ impl<'a, 't> Transaction<'a, 't> {
             for _ in self.attempts.iter().filter(|began| **began == index) {
                 self.target.begin_attempt().await?;
             }
-            if let Some(plan) = self.journal.get(index) {
+            if let Some(plan) = self.journal.get_mut(index) {
                 let changed_meanwhile =
                     |failure| if let Failure::Refused(_) = failure { Failure::Stale } else { failure };
-                write(self.target, plan, self.destinations).await.map_err(changed_meanwhile)?;
+                if !write(self.target, plan, self.job).await.map_err(changed_meanwhile)?.is_empty() {
+                    return Err(Failure::Stale);
+                }
             }
         }
         Ok(())
@@ -60,22 +64,60 @@ impl<'a, 't> Transaction<'a, 't> {
         self.target.begin().await
     }
 
-    pub async fn write(&mut self, plan: Plan) -> Result<()> {
-        write(self.target, &plan, self.destinations).await?;
+    /// Returns the deletes that are early. If there are any, the plan is half written and must be undone.
+    pub async fn write(&mut self, mut plan: Plan) -> Result<Vec<(usize, Box<Fault>)>> {
+        let early = write(self.target, &mut plan, self.job).await?;
         self.journal.push(plan);
-        Ok(())
+        Ok(early)
     }
 }
 
-async fn write(target: &mut dyn Target, plan: &Plan, destinations: &[Destination]) -> Result<()> {
-    for statement in plan.statements(destinations) {
-        let affected = target.write(&statement.destination.table, &statement.write).await?;
-        if let Some(expected) = statement.expected.filter(|expected| *expected != affected) {
+async fn write(target: &mut dyn Target, plan: &mut Plan, job: &Job<'_>) -> Result<Vec<(usize, Box<Fault>)>> {
+    let mut uneven = Vec::new();
+    for Statement { destination: index, write, rows, may_affect_more } in plan.statements(job.destinations) {
+        let destination = &job.destinations[index];
+        // Only now have the plan's own deletes of children been made.
+        if matches!(write, Write::Delete(_)) && !destination.children.is_empty() {
+            let deleted =
+                plan.nets.iter().filter(|net| net.destination == index && net.existed && net.deleted);
+            let patient = deleted.filter(|net| job.items[net.deleter].waits_for(Need::NoChildren));
+            let deletes: Vec<_> =
+                patient.filter_map(|net| Some((net.deleter, &**net.finder.as_ref()?))).collect();
+            let early = links::referred_to(target, destination, &deletes).await?;
+            if !early.is_empty() {
+                return Ok(early);
+            }
+        } else if matches!(write, Write::DeleteAll) {
+            refuse_cascade(target, destination).await?;
+        }
+        let affected = target.write(&destination.table, &write).await?;
+        if affected < rows || (affected > rows && !may_affect_more) {
             let message = format!(
-                "the target changed {affected} rows instead of {expected}; look for a trigger, a rule or row security \
+                "the target changed {affected} rows instead of {rows}; look for a trigger, a rule or row security \
                  that skips the row, or for an identity column whose value differs"
             );
             return Err(Fault::new(Class::Data, Step::Write, "rows_affected", message).into());
+        }
+        uneven.extend((affected > rows && rows > 0).then_some(index));
+    }
+    plan.uneven.extend(uneven);
+    Ok(Vec::new())
+}
+
+/// The children's own truncate comes on another topic, and a cascade could take rows that are newer than both.
+async fn refuse_cascade(target: &mut dyn Target, destination: &Destination) -> Result<()> {
+    for child in destination
+        .children
+        .iter()
+        .map(|link| &link.other)
+        .filter(|child| child.name != destination.table.name)
+    {
+        if !target.select(&Query::all(child).columns([]).limit(1)).await?.is_empty() {
+            let (parent, child) = (&destination.label, &child.name);
+            let message = format!(
+                "`{parent}` cannot be truncated while `{child}` has rows; resume it once that is empty too"
+            );
+            return Err(Fault::of_table("truncate", message).into());
         }
     }
     Ok(())

@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::ledger::{ExceptionFilter, ParkedState};
 use crate::model::Class;
+use crate::ops::reload::Point;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -60,6 +61,8 @@ pub enum Command {
         #[arg(long)]
         skip: bool,
     },
+    /// Read Kafka again from a point, for the task or one table
+    Reload(Reload),
     /// Apply the sound records of a table that awaits release, and log the bad ones
     Release {
         topology: PathBuf,
@@ -91,16 +94,89 @@ pub enum OnStop {
     Wait,
 }
 
+#[derive(Args)]
+pub struct Reload {
+    pub topology: PathBuf,
+    /// Reload only this table, and those that it cascades to
+    #[arg(long)]
+    pub table: Option<String>,
+    /// earliest, a time such as 2027-01-31T09:00:00Z, or one or more TOPIC:PARTITION:OFFSET
+    #[arg(long, required = true, num_args = 1..)]
+    pub from: Vec<Point>,
+    /// Delete the tables' rows first
+    #[arg(long)]
+    pub truncate: bool,
+    /// What will be read holds a fresh snapshot, so --truncate loses nothing
+    #[arg(long, requires = "truncate")]
+    pub fresh_snapshot: bool,
+    /// Do not ask before deleting rows or passing over records
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
 #[derive(Subcommand)]
 pub enum Exceptions {
     /// List exceptions, by default the open ones
-    List {
+    List(Selection),
+    /// Show exceptions in full: the row after each step, the target's message and a remedy
+    Show(Selection),
+    /// Apply open exceptions again, with the changes held behind them
+    Replay {
         #[command(flatten)]
         selection: Selection,
-        /// Print one JSON object on each line
+        /// Report what would be applied, and commit nothing
         #[arg(long)]
-        json: bool,
+        dry_run: bool,
+        /// Take the bytes from Kafka: from the dead-letter topics, or from corrected copies in this topic
+        #[arg(long, value_name = "TOPIC")]
+        from_topic: Option<Option<String>>,
     },
+    /// Change an exception before replaying it; the original is kept
+    Edit(Edit),
+    /// Close exceptions without applying them
+    Discard {
+        #[command(flatten)]
+        selection: Selection,
+        /// Every open exception
+        #[arg(long)]
+        all: bool,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Remove one row's data from the ledger and the error file
+    Erase {
+        topology: PathBuf,
+        /// The row's table
+        #[arg(long)]
+        table: String,
+        /// The row's key: 7, id=7, or {"id":7}
+        #[arg(long)]
+        key: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("change").required(true).multiple(true).args(["set", "null", "value"])))]
+pub struct Edit {
+    pub topology: PathBuf,
+    pub id: String,
+    /// Give a column of the target this value
+    #[arg(long, value_name = "COLUMN=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+    /// Make a column of the target NULL
+    #[arg(long, value_name = "COLUMN")]
+    pub null: Vec<String>,
+    /// Use this file's bytes as the record's value; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub value: Option<PathBuf>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(column, value)| (column.into(), value.into())).ok_or("expected COLUMN=VALUE")
 }
 
 #[derive(Args)]
@@ -115,9 +191,12 @@ pub struct Selection {
     /// Only those of this class, such as truncation or data
     #[arg(long, value_delimiter = ',')]
     pub class: Vec<Class>,
-    /// open, held, replayed, superseded, discarded, or all
+    /// open, held, waiting, replayed, superseded, discarded, or all
     #[arg(long, value_delimiter = ',', value_parser = state)]
     pub state: Vec<States>,
+    /// Print JSON, one object on each line
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Clone)]

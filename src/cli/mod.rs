@@ -2,22 +2,26 @@
 
 mod args;
 mod demo;
+mod exceptions;
 mod run;
 mod show;
 mod terminal;
 
+use std::io::{IsTerminal, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 
 use crate::member::Ending;
 use crate::model::Failure;
+use crate::ops::reload::Request;
 use crate::ops::status::TaskState;
 use crate::ops::{self, steer};
 use crate::topology::{Problems, Topology};
-use args::{Arguments, Command, Exceptions, Selection};
-use terminal::{complain, say, say_json};
+use args::{Arguments, Command, Reload};
+use terminal::{ask, complain, say, say_json};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Exit {
@@ -61,9 +65,8 @@ async fn execute(command: Command) -> Result<Exit> {
         Command::Check { topology, offline } => return Ok(check(&load(&topology)?, offline).await),
         Command::Status { topology, json } => return Ok(status(&load(&topology)?, &topology, json).await),
         Command::Demo { dir } => demo::run(dir).await?,
-        Command::Exceptions(Exceptions::List { selection, json }) => {
-            list(&load(&selection.topology)?, &selection, json).await?
-        }
+        Command::Exceptions(command) => exceptions::run(command).await?,
+        Command::Reload(arguments) => reload(arguments).await?,
         Command::Stop { topology } => say(steer::stop(&load(&topology)?).await?),
         Command::Resume { topology, table, skip } => {
             say(steer::resume(&load(&topology)?, table.as_deref(), skip).await?)
@@ -106,26 +109,23 @@ async fn status(topology: &Topology, path: &Path, json: bool) -> Exit {
     if status.state == TaskState::Unknown { Exit::Failed } else { Exit::Done }
 }
 
-async fn list(topology: &Topology, selection: &Selection, json: bool) -> Result<()> {
-    /// A table's columns are as wide as its widest cell, so a long list is printed in parts.
-    const PAGE: usize = 1000;
-    let (mut page, mut is_empty) = (Vec::new(), true);
-    let listed = ops::exceptions::list(topology, selection.filter(), |summary| {
-        is_empty = false;
-        if json {
-            say_json(&summary)
-        } else {
-            page.push(summary)
-        }
-        if page.len() == PAGE {
-            say(show::exceptions(&std::mem::take(&mut page)));
-        }
-    });
-    listed.await?;
-    if !page.is_empty() {
-        say(show::exceptions(&page));
-    } else if is_empty && !json {
-        say("No exceptions match.");
+async fn reload(Reload { topology, table, from, truncate, fresh_snapshot, yes }: Reload) -> Result<()> {
+    let (topology, request) = (
+        Topology::load(&topology)?,
+        Request { table, from, truncates: truncate, is_fresh_snapshot: fresh_snapshot },
+    );
+    say(ops::reload::reload(&topology, &request, |loss| {
+        yes || (std::io::stdin().is_terminal() && ask(loss))
+    })
+    .await?);
+    // A script goes on at once, and can follow the progress in `status`.
+    let (target, mut stderr) = (&mut *topology.connector.connect().await?, std::io::stderr());
+    while stderr.is_terminal() && !topology.ledger.living_members(target).await?.is_empty() {
+        let Some(progress) = ops::status::reload_progress(&topology, target).await? else {
+            return Ok(writeln!(stderr, "\r\x1b[KDone.")?);
+        };
+        write!(stderr, "\r\x1b[K{} Ctrl-C leaves it running.", show::progress(&progress))?;
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
     Ok(())
 }

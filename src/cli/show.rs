@@ -9,7 +9,9 @@ use super::terminal::{command, table, word};
 use crate::ledger::Summary;
 use crate::model::{Finding, Halt};
 use crate::ops::check::Checked;
-use crate::ops::status::{Backlog, Counter, Status, TableState};
+use crate::ops::exceptions::Shown;
+use crate::ops::status::{Backlog, Counter, Progress, Status, TableState};
+use crate::pipeline::replay::Replayed;
 use crate::policy::{Layer, Setting};
 
 /// `status --json` has them all.
@@ -39,6 +41,9 @@ pub fn hold(name: &str, is_unreleased: bool, reason: &str, found: &[Finding], to
         );
     }
     let resume = command("resume", topology);
+    if found.is_empty() {
+        return format!("`{name}` is suspended: {reason}");
+    }
     format!(
         "`{name}` is suspended: {reason}\n{faults}Nothing is lost. Put the cause right, then run\n  {resume} --table {table}\n\
          or add --skip to log that record as an exception and go on."
@@ -74,12 +79,16 @@ pub fn status(status: &Status, topology: &Path) -> String {
             .iter()
             .map(|outage| format!("Outage in {} ({}): {}", outage.part, outage.member, outage.cause)),
     );
+    parts.extend(status.reload.as_ref().map(progress));
     if status.unpublished > 0 {
         parts.push(format!("Dead letters and events waiting in the outbox: {}.", status.unpublished));
     }
     if !status.tables.is_empty() {
         let rows = status.tables.iter().map(|(name, table)| {
-            let held = if table.held > 0 { format!(" (+{} held)", table.held) } else { String::new() };
+            let more = [(table.held, "held"), (table.waiting, "waiting")]
+                .into_iter()
+                .filter(|(count, _)| *count > 0);
+            let held: String = more.map(|(count, state)| format!(" (+{count} {state})")).collect();
             [
                 name.clone(),
                 table.state.to_string(),
@@ -146,6 +155,65 @@ pub fn exceptions(summaries: &[Summary]) -> String {
         ]
     };
     table(["ID", "STATE", "TABLE", "KEY", "CLASS", "POSITION", "MESSAGE"], summaries.iter().map(row))
+}
+
+pub fn exception(shown: &Shown) -> String {
+    let summary = &shown.summary;
+    let mut lines = vec![
+        ("Exception", format!("{} ({})", summary.id, summary.state)),
+        ("Table", summary.table.clone().unwrap_or_default()),
+        ("Key", summary.key.as_ref().map_or("", |key| key.get()).into()),
+        ("Operation", summary.operation.map_or("", |operation| operation.name()).into()),
+        ("Position", format!("{}, parked at {:.0}", summary.origin, summary.time)),
+        ("Absorbed", shown.absorbed.join(", ")),
+        ("Failed at", format!("{}, as {} ({})", summary.step, summary.class, summary.code)),
+        ("Column", summary.column.clone().unwrap_or_default()),
+        ("Message", summary.message.clone()),
+    ];
+    let after: Vec<_> = shown.steps.iter().map(|image| format!("After {}", image.step)).collect();
+    lines.extend(
+        after.iter().zip(&shown.steps).map(|(label, image)| (label.as_str(), image.row.get().into())),
+    );
+    let is_unread = shown.steps.is_empty() || shown.edited_value.is_some();
+    lines.extend(shown.record_value.clone().filter(|_| is_unread).map(|value| ("Original value", value)));
+    lines.extend(
+        shown
+            .edited
+            .iter()
+            .map(|(column, value)| ("Edited", format!("{column} = {}", value.as_deref().unwrap_or("NULL")))),
+    );
+    lines.push(("Remedy", shown.remedy.into()));
+    lines
+        .iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(label, text)| format!("{label:16} {}\n", text.replace('\n', "\\n")))
+        .collect()
+}
+
+pub fn replayed(replayed: &Replayed, is_dry_run: bool) -> String {
+    const NAMED: usize = 20;
+    let (applied, failed) = (replayed.applied, replayed.failed.len());
+    let heading = match is_dry_run {
+        true => {
+            format!("Would be replayed: {applied}. Would stay open: {failed}. Nothing has been committed.")
+        }
+        false => format!("Replayed: {applied}. Still open: {failed}."),
+    };
+    let lines = replayed
+        .failed
+        .iter()
+        .take(NAMED)
+        .map(|(id, fault)| format!("\n  {id} {}: {}", fault.class, fault.in_full()));
+    heading
+        + &lines
+            .chain((failed > NAMED).then(|| "\n  and more: see `exceptions list`".into()))
+            .collect::<String>()
+}
+
+pub fn progress(Progress { done, total, seconds_left }: &Progress) -> String {
+    let left = seconds_left
+        .map(|seconds| format!(", about {} left", humantime::format_duration(Duration::from_secs(seconds))));
+    format!("Reloading: {done} of {total} offsets ({}%){}.", 100 * done / total, left.unwrap_or_default())
 }
 
 /// Tables with the same policy share one listing of it.

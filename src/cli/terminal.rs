@@ -37,6 +37,15 @@ pub fn complain(text: impl AsRef<str>) {
     _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));
 }
 
+pub fn ask(consequence: &str) -> bool {
+    _ = write!(std::io::stderr(), "{} Go ahead? [y/N] ", printable(consequence));
+    std::io::stdin()
+        .lines()
+        .next()
+        .and_then(Result::ok)
+        .is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+}
+
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table

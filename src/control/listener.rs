@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use crate::kafka::{Cluster, Moment, Polled, Result, Tail};
+use crate::kafka::{Cluster, Moment, Result, Tail};
 use crate::model::{Event, EventKind, Failure, Partition};
 use crate::state::State;
 
@@ -53,7 +53,7 @@ impl Listener {
             EventKind::StopTask if latest.1.as_ref().is_none_or(|stop| stop.run <= event.run) => {
                 latest.1 = Some(event)
             }
-            EventKind::Resume | EventKind::NewRun if event.table.is_none() => {
+            EventKind::Resume | EventKind::Reload | EventKind::NewRun if event.table.is_none() => {
                 latest.0 = latest.0.max(event.run)
             }
             _ => {}
@@ -92,18 +92,8 @@ impl Events {
 
     /// What is not an event that this build knows is passed over.
     fn poll(&mut self, each: &mut impl FnMut(Event)) -> Result<()> {
-        match self.tail.poll(Duration::from_millis(200))? {
-            Polled::Record(record) => {
-                self.next.insert(record.origin.partition, record.origin.offset + 1);
-                record
-                    .value
-                    .and_then(|value| serde_json::from_slice(&value.whole()).ok())
-                    .into_iter()
-                    .for_each(each);
-            }
-            Polled::Passed(offsets) => self.next.extend(offsets),
-            Polled::Nothing | Polled::End => {}
-        }
+        let value = self.tail.next_record(&mut self.next)?.and_then(|record| record.whole_value());
+        value.and_then(|value| serde_json::from_slice(&value).ok()).into_iter().for_each(each);
         Ok(())
     }
 }

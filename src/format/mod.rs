@@ -5,7 +5,7 @@ mod json;
 
 use std::sync::Arc;
 
-use crate::model::{Class, Content, Fault, Record, Step, named_enum};
+use crate::model::{Class, Content, Fault, Image, Record, Step, named_enum};
 
 named_enum! {
     #[derive(Default)]
@@ -16,7 +16,7 @@ named_enum! {
 }
 
 /// It remembers the schemas and shapes that it has seen, which changes its speed and never its answer.
-pub trait Decoder: Send {
+pub trait Decoder: Send + Sync {
     fn decode(&mut self, record: &Record) -> Content;
 
     /// A start of this value that the decoder knows already, and that records may therefore share.
@@ -36,9 +36,12 @@ impl Format {
 struct Unreadable(String);
 
 impl Unreadable {
-    fn into_content(self, part: &str) -> Content {
+    fn into_content(self, part: &str, key: Option<Image>) -> Content {
         let message = format!("the record's {part} {}", self.0);
-        Content::Undecodable(Fault::new(Class::Undecodable, Step::Decode, "undecodable", message).into())
+        Content::Undecodable {
+            fault: Fault::new(Class::Undecodable, Step::Decode, "undecodable", message).into(),
+            key,
+        }
     }
 }
 

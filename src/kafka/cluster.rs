@@ -84,18 +84,7 @@ impl Cluster {
         }
         let (firsts, ends) =
             (self.offsets(partitions, Moment::First)?, self.offsets(partitions, Moment::End)?);
-        let topics: Vec<_> =
-            partitions.iter().map(|p| &*p.topic).collect::<BTreeSet<_>>().into_iter().collect();
-        let silent = || Failure::Outage("cannot read the topics' ids and offsets from Kafka".into());
-        // By default the controller is asked, and the in-process broker has none.
-        let metadata = self.client.fetch_metadata(Some(topics[0]), TIMEOUT).map_err(|_| silent())?;
-        let leader = metadata
-            .topics()
-            .first()
-            .and_then(|topic| topic.partitions().first())
-            .ok_or_else(silent)?
-            .leader();
-        let ids = ffi::topic_ids(self.client.client(), leader, &topics, TIMEOUT).ok_or_else(silent)?;
+        let ids = self.topic_ids(partitions)?;
         let extent = |partition: &Partition| {
             let topic_id = ids.get(&*partition.topic).cloned().unwrap_or_default();
             Some((
@@ -104,6 +93,25 @@ impl Cluster {
             ))
         };
         partitions.iter().map(extent).collect::<Option<_>>().ok_or_else(silent)
+    }
+
+    pub fn topic_ids<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a Partition>,
+    ) -> Result<BTreeMap<String, String>> {
+        let topics = Vec::from_iter(
+            partitions.into_iter().map(|partition| &*partition.topic).collect::<BTreeSet<_>>(),
+        );
+        let Some(first) = topics.first() else { return Ok(BTreeMap::new()) };
+        // By default the controller is asked, and the in-process broker has none.
+        let metadata = self.client.fetch_metadata(Some(first), TIMEOUT).map_err(|_| silent())?;
+        let leader = metadata
+            .topics()
+            .first()
+            .and_then(|topic| topic.partitions().first())
+            .ok_or_else(silent)?
+            .leader();
+        ffi::topic_ids(self.client.client(), leader, &topics, TIMEOUT).ok_or_else(silent)
     }
 
     /// The offsets that a consumer group has committed.
@@ -180,6 +188,10 @@ impl Cluster {
     fn serve_events(&self) {
         while self.client.poll(Duration::from_millis(1)).is_some() {}
     }
+}
+
+fn silent() -> Failure {
+    Failure::Outage("cannot read the topics' ids and offsets from Kafka".into())
 }
 
 /// The admin client's answers are futures, though its own thread does the work.

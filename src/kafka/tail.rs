@@ -62,6 +62,19 @@ impl Tail {
         self.poll_sharing(wait, |_, _| None)
     }
 
+    /// Waits a moment for a record, and keeps `next` at the offsets that are still to come.
+    pub fn next_record(&mut self, next: &mut BTreeMap<Partition, i64>) -> Result<Option<Record>> {
+        match self.poll(Duration::from_millis(200))? {
+            Polled::Record(record) => {
+                next.insert(record.origin.partition.clone(), record.origin.offset + 1);
+                return Ok(Some(record));
+            }
+            Polled::Passed(offsets) => next.extend(offsets),
+            Polled::Nothing | Polled::End => {}
+        }
+        Ok(None)
+    }
+
     /// `known_start` is given the topic and the value. What it returns is not copied again.
     pub fn poll_sharing(
         &mut self,
@@ -112,6 +125,7 @@ impl Tail {
             timestamp: message.timestamp().to_millis(),
             key,
             value,
+            correction: None,
             headers: Headers(if buffer.is_empty() { Bytes::new() } else { buffer.split().freeze() }),
         }))
     }

@@ -49,13 +49,24 @@ pub struct OwnTopics {
     pub letters: String,
     pub opaque: String,
     pub control: String,
+    /// With its retention, if any table is traced.
+    pub trace: Option<(String, Duration)>,
+    /// Left from an earlier run, it is still no source.
+    trace_name: String,
     pub retention: Duration,
     pub payload: Payload,
 }
 
 impl OwnTopics {
-    pub fn new(task: &str, letters: DeadLetterSettings, control: ControlSettings) -> Self {
+    pub fn new(
+        task: &str,
+        letters: DeadLetterSettings,
+        control: ControlSettings,
+        trace: Option<Duration>,
+    ) -> Self {
         Self {
+            trace: trace.map(|keep| (format!("{task}.trace"), keep)),
+            trace_name: format!("{task}.trace"),
             letters: letters.topic.unwrap_or_else(|| format!("{task}.dlq")),
             opaque: letters.opaque_topic.unwrap_or_else(|| format!("{task}.dlq.opaque")),
             control: control.topic.unwrap_or_else(|| format!("{task}.control")),
@@ -89,7 +100,7 @@ impl OwnTopics {
     }
 
     pub fn includes(&self, topic: &str) -> bool {
-        topic == self.control || self.holds_letters(topic)
+        topic == self.control || topic == self.trace_name || self.holds_letters(topic)
     }
 
     pub(super) fn configuration(&self, topic: &str) -> Vec<(&'static str, String)> {
@@ -101,9 +112,11 @@ impl OwnTopics {
                 ("min.compaction.lag.ms", hour()),
             ];
         }
+        let retention =
+            self.trace.as_ref().filter(|(name, _)| name == topic).map_or(self.retention, |(_, keep)| *keep);
         // With its added headers, a letter is larger than the record that it is about.
         vec![
-            ("retention.ms", self.retention.as_millis().to_string()),
+            ("retention.ms", retention.as_millis().to_string()),
             ("max.message.bytes", (8 << 20).to_string()),
         ]
     }

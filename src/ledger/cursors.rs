@@ -23,10 +23,16 @@ pub type Cursors = BTreeMap<Partition, Cursor>;
 pub struct Cursor {
     pub topic_id: String,
     pub epoch: i64,
+    /// Empty after a reload, which leaves it to whoever has the partition.
     pub owner: String,
     pub position: Position,
     /// Below this offset the target may have the changes already, so none is a conflict.
     pub upserts_until: i64,
+    /// For a partition that was added to its topic: the older ones, and the ends that they then had.
+    /// A key's earlier changes are there, so this one is read only once they have been passed.
+    pub gate: Vec<(i32, i64)>,
+    /// The time of the last change, and whether more of a snapshot was to follow it.
+    pub last_change: (i64, bool),
     /// Each is lower than `position`.
     pub behind: Vec<Behind>,
 }
@@ -41,9 +47,17 @@ pub struct Behind {
     pub last_delete: Option<i64>,
     /// That of the record at `offset`, which tells when retention will delete it.
     pub timestamp: Option<i64>,
+    /// It is behind because too many of its records were early.
+    pub is_early: bool,
+    /// As the cursor's, for a table that is being reloaded.
+    pub upserts_until: i64,
 }
 
 impl Behind {
+    pub fn new(source: SourceTable, table: String, offset: i64) -> Self {
+        Self { source, table, offset, last_delete: None, timestamp: None, is_early: false, upserts_until: 0 }
+    }
+
     pub fn position(&self) -> Position {
         Position { offset: self.offset, last_delete: self.last_delete, last_record: None }
     }
@@ -52,6 +66,17 @@ impl Behind {
 impl Cursor {
     pub fn at(offset: i64, extent: &Extent) -> Self {
         Self { topic_id: extent.topic_id.clone(), position: Position::at(offset), ..Self::default() }
+    }
+
+    /// Whether it belongs to the topic as that is now, and not to an earlier one of its name.
+    pub fn is_in(&self, extent: &Extent) -> bool {
+        self.topic_id == extent.topic_id || self.topic_id.is_empty()
+    }
+
+    /// How many offsets a reload has still to read again.
+    pub fn left_to_reload(&self) -> i64 {
+        let tables = self.behind.iter().map(|behind| behind.upserts_until - behind.offset);
+        tables.fold(self.upserts_until - self.position.offset, i64::max).max(0)
     }
 
     /// The lowest offset that some table still needs.
@@ -74,6 +99,8 @@ impl Ledger {
                     last_record: row[LAST_RECORD].as_int(),
                 },
                 upserts_until: int(&row[UPSERTS_UNTIL]),
+                gate: from_json(&row[GATE])?,
+                last_change: (int(&row[LAST_CHANGE_AT]), int(&row[AMID_SNAPSHOT]) != 0),
                 behind: from_json(&row[BEHIND])?,
             };
             Ok((Partition::new(string(&row[TOPIC]), int(&row[PARTITION]) as i32), cursor))
@@ -150,6 +177,9 @@ impl Ledger {
         row[LAST_DELETE] = optional(cursor.position.last_delete, Cell::Int);
         row[LAST_RECORD] = optional(cursor.position.last_record, Cell::Int);
         row[UPSERTS_UNTIL] = Cell::Int(cursor.upserts_until);
+        row[GATE] = json(&cursor.gate);
+        (row[LAST_CHANGE_AT], row[AMID_SNAPSHOT]) =
+            (Cell::Int(cursor.last_change.0), Cell::Int(cursor.last_change.1.into()));
         row[BEHIND] = json(&cursor.behind);
         row
     }

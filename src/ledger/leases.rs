@@ -36,6 +36,6 @@ impl Ledger {
     /// With no member named, it ends them all.
     pub async fn end_lease(&self, target: &mut dyn Target, member: Option<&str>) -> Result<()> {
         let table = &self.tables.members;
-        delete(target, table, &[self.row(table, member.map(|member| (MEMBER, text(member))))]).await
+        delete(target, table, &[self.row(table, member.map(|member| (MEMBER, text(member))))]).await.map(drop)
     }
 }

@@ -15,11 +15,11 @@ use std::sync::Arc;
 pub use cursors::{Behind, Cursor, Cursors, Log};
 pub use follow_ups::FollowUpRun;
 pub use outbox::{Lane, Message, Receipt};
-pub use parked::{ExceptionFilter, Parked, ParkedState, Summary};
+pub use parked::{ExceptionFilter, Keys, Parked, ParkedState, Summary};
 pub use routes::KnownRoute;
 pub use schema::PREFIX;
 
-use crate::model::{Cell, Constraint, Failure, Row, Table};
+use crate::model::{Cell, Failure, Need, Row, Table};
 use crate::target::{Find, Query, Result, Rows, Target, Write};
 use schema::{Tables, format};
 
@@ -82,7 +82,7 @@ impl Ledger {
 fn own<T>(result: Result<T>) -> Result<T> {
     result.map_err(|failure| match failure {
         // Another member has just written the same row.
-        Failure::Refused(fault) if fault.constraint == Some(Constraint::Unique) => Failure::Stale,
+        Failure::Refused(fault) if fault.need == Some(Need::FreeValue) => Failure::Stale,
         Failure::Refused(fault) => Failure::Fatal(format!(
             "cannot use the ledger: {fault}. Grant this user its tables, or name a schema for them in target.ledger_schema"
         )),
@@ -112,11 +112,11 @@ async fn update(target: &mut dyn Target, table: &Table, old: &[Row], new: &[Row]
 }
 
 /// Each row picks rows by the cells that it gives.
-async fn delete(target: &mut dyn Target, table: &Table, rows: &[Row]) -> Result<()> {
-    if !rows.is_empty() {
-        own(target.write(table, &Write::Delete(Find::all(given(rows)))).await)?;
+async fn delete(target: &mut dyn Target, table: &Table, rows: &[Row]) -> Result<u64> {
+    if rows.is_empty() {
+        return Ok(0);
     }
-    Ok(())
+    own(target.write(table, &Write::Delete(Find::all(given(rows)))).await)
 }
 
 fn given(rows: &[Row]) -> Rows<'_> {

@@ -32,13 +32,19 @@ pub struct Message {
 }
 
 impl Message {
+    pub fn of_json(topic: &str, key: Option<String>, json: Vec<u8>) -> Self {
+        Self {
+            topic: topic.into(),
+            key: key.map(Bytes::from),
+            value: Some(json.into()),
+            headers: Headers::default(),
+        }
+    }
+
     /// None without a control topic.
     pub fn of_events(events: &[Event], control_topic: Option<&str>) -> Vec<Self> {
-        let message = |topic: &str, event: &Event| Self {
-            topic: topic.into(),
-            key: Some(event.key().into()),
-            value: Some(serde_json::to_vec(event).expect("plain data").into()),
-            headers: Headers::default(),
+        let message = |topic, event: &Event| {
+            Self::of_json(topic, Some(event.key()), serde_json::to_vec(event).expect("plain data"))
         };
         control_topic.iter().flat_map(|topic| events.iter().map(|event| message(topic, event))).collect()
     }

@@ -11,6 +11,7 @@ pub struct KnownRoute {
     pub source: SourceTable,
     /// Empty for a table that the topology skips.
     pub table: String,
+    pub has_key: bool,
     pub change_mark: i64,
 }
 
@@ -21,6 +22,7 @@ impl Ledger {
                 partition: Partition::new(string(&row[TOPIC]), int(&row[PARTITION]) as i32),
                 source: from_json(&row[SOURCE])?,
                 table: string(&row[TARGET]).into(),
+                has_key: int(&row[HAS_KEY]) != 0,
                 change_mark: int(&row[CHANGE_MARK]),
             })
         };
@@ -37,6 +39,7 @@ impl Ledger {
         delete(target, table, &rows).await?;
         for (row, route) in rows.iter_mut().zip(routes) {
             (row[TARGET], row[CHANGE_MARK]) = (text(&route.table), Cell::Int(route.change_mark));
+            row[HAS_KEY] = Cell::Int(route.has_key.into());
         }
         insert(target, table, &rows).await
     }

@@ -60,6 +60,10 @@ tables! {
         LAST_DELETE "last_delete" integer,
         LAST_RECORD "last_record" integer,
         UPSERTS_UNTIL "upserts_until" integer,
+        /// The older partitions' offsets that must be passed before this one is read.
+        GATE "gate" text,
+        LAST_CHANGE_AT "last_change_at_ms" integer,
+        AMID_SNAPSHOT "amid_snapshot" integer,
         /// The tables that have a lower position of their own.
         BEHIND "behind" text,
     }
@@ -70,6 +74,7 @@ tables! {
         PARTITION "topic_partition" integer,
         SOURCE "source_table" text,
         TARGET "target_table" text,
+        HAS_KEY "has_key" integer,
         /// A new number with each commit that changes a table with a follow-up.
         CHANGE_MARK "change_mark" integer,
     }
@@ -86,6 +91,9 @@ tables! {
         STATE "state" text,
         TARGET "target_table" text,
         KEY_HASH "key_hash" integer,
+        GROUP_HASH "stack_key_hash" integer,
+        /// Raised by whoever changes the row or relies on it, so that two cannot do so at once.
+        REVISION "revision" integer,
         KEY "row_key" text,
         OPERATION "operation" text,
         TOPIC "topic" text,

@@ -13,9 +13,10 @@ use super::group::Group;
 use super::retry::Retry;
 use crate::control::Publisher;
 use crate::kafka::{Moment, blocking};
-use crate::ledger::{Lane, Ledger};
+use crate::ledger::{ExceptionFilter, Lane, Ledger, ParkedState};
 use crate::model::{Failure, Partition};
 use crate::pipeline::follow_up;
+use crate::pipeline::replay::Replay;
 use crate::source::Source;
 use crate::target::{Link, Result};
 
@@ -23,7 +24,7 @@ use crate::target::{Link, Result};
 const OUTBOX_POLL: Duration = Duration::from_millis(250);
 const TOPIC_POLL: Duration = Duration::from_secs(3);
 
-/// Also decides who publishes the outbox: the first of the living members.
+/// Also decides who leads: the first of the living members.
 pub async fn keep_lease(member: Arc<Member>) {
     let (mut link, mut retry) = member.chore("lease");
     let (ledger, name) = (&member.parts.ledger, &member.parts.member);
@@ -35,7 +36,7 @@ pub async fn keep_lease(member: Arc<Member>) {
         let renewed = renewed.await;
         if let Some(living) = retry.note(link.checked(renewed)).await {
             let is_first = living.first() == Some(name);
-            member.is_publisher.send_if_modified(|was| std::mem::replace(was, is_first) != is_first);
+            member.is_leader.send_if_modified(|was| std::mem::replace(was, is_first) != is_first);
             sleep(Ledger::LEASE / 5).await;
         }
     }
@@ -45,12 +46,12 @@ pub async fn publish(member: Arc<Member>, group: Arc<Group>, lane: Lane) {
     let (mut link, mut retry) =
         member.chore(if lane == Lane::Letters { "dead letters" } else { "control events" });
     let mut publisher = Publisher::new(lane, &member.parts.ledger, &group.source.cluster);
-    let mut is_publisher = member.is_publisher.subscribe();
+    let mut is_leader = member.is_leader.subscribe();
     loop {
-        if !*is_publisher.borrow_and_update() {
+        if !*is_leader.borrow_and_update() {
             publisher.close();
             retry.succeeded();
-            _ = is_publisher.changed().await;
+            _ = is_leader.changed().await;
             continue;
         }
         let posted = member.parts.posted.notified();
@@ -86,7 +87,7 @@ pub async fn drain_outbox(member: &Member, link: &mut Link, patience: Duration) 
             return Ok(());
         } else if last.1.elapsed() > 4 * OUTBOX_POLL {
             // The member whose turn it is may be gone.
-            member.is_publisher.send_if_modified(|was| !std::mem::replace(was, true));
+            member.is_leader.send_if_modified(|was| !std::mem::replace(was, true));
         }
         sleep(Duration::from_millis(20)).await;
     }
@@ -125,6 +126,49 @@ pub async fn watch_topics(
             }
             sleep(TOPIC_POLL).await;
         }
+    }
+}
+
+/// Replays on the schedule of `replay_every`, and removes the exceptions that have been closed for long enough.
+pub async fn tend_exceptions(member: Arc<Member>) {
+    let (mut link, mut retry) = member.chore("error stack");
+    let (parts, policy) = (&member.parts, member.parts.rulebook.task_policy());
+    let (topics, corrections) = (parts.topics.as_ref(), BTreeMap::new());
+    let replay = Replay {
+        task: &parts.task,
+        rulebook: &parts.rulebook,
+        ledger: &parts.ledger,
+        topics,
+        corrections,
+        is_dry_run: false,
+    };
+    let filter =
+        ExceptionFilter { states: vec![ParkedState::Open, ParkedState::Held], ..ExceptionFilter::default() };
+    let mut cleaned_at = Instant::now();
+    let clean_every = policy.stack_keep.clamp(Duration::from_secs(1), Duration::from_secs(600));
+    loop {
+        sleep(policy.replay_every.unwrap_or(clean_every).max(OUTBOX_POLL)).await;
+        if !*member.is_leader.borrow() {
+            continue;
+        }
+        let tended = async {
+            if policy.replay_every.is_some()
+                && parts.ledger.standing(link.target().await?).await?.stop.is_none()
+            {
+                let ids = parts.ledger.ids(link.target().await?, &filter).await?;
+                match replay.run(&mut link, ids.into_iter().map(|(id, _)| id).collect()).await?.applied {
+                    0 => {}
+                    applied => tracing::info!("exceptions replayed: {applied}"),
+                }
+            }
+            if cleaned_at.elapsed() >= clean_every {
+                parts.ledger.clean_up(link.target().await?, policy.stack_keep).await?;
+                cleaned_at = Instant::now();
+            }
+            Ok(())
+        };
+        let outcome = tended.await;
+        retry.note(link.checked(outcome)).await;
     }
 }
 

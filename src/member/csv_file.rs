@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use foldhash::HashSet;
@@ -60,6 +60,38 @@ impl CsvFile {
     pub fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }
+}
+
+/// Blanks the message and the row of the lines that `is_it` picks by id, table and row, and returns their number.
+/// A line keeps its id and its length, so a member can go on appending meanwhile and does not write it again.
+pub fn erase(path: &Path, is_it: impl Fn(&str, &str, &str) -> bool) -> io::Result<usize> {
+    if !path.exists() {
+        return Ok(0);
+    }
+    let (file, mut line, mut start, mut erased) =
+        (File::options().read(true).write(true).open(path)?, Vec::new(), 0, 0);
+    let mut reader = BufReader::new(&file);
+    while reader.read_until(b'\n', &mut line)? > 0 {
+        let cells = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .from_reader(&*line)
+            .into_records()
+            .next()
+            .and_then(Result::ok);
+        if let Some(cells) =
+            cells.filter(|cells| cells.len() == COLUMNS.len() && is_it(&cells[0], &cells[2], &cells[8]))
+        {
+            let mut writer = csv::Writer::from_writer(Vec::new());
+            writer.write_record(cells.iter().take(7).chain(["", ""]))?;
+            let mut blank = writer.into_inner().map_err(io::Error::other)?;
+            blank.pop();
+            blank.resize(line.len() - 1, b' ');
+            file.write_all_at(&blank, start)?;
+            erased += 1;
+        }
+        start += std::mem::take(&mut line).len() as u64;
+    }
+    file.sync_all().map(|()| erased)
 }
 
 /// Keeps a cell on one line, and keeps a spreadsheet from taking it for a formula or a number.

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::csv_file::CsvFile;
 use crate::control::Health;
 use crate::format::{Decoder, Format};
-use crate::kafka::{Cluster, Moment, Polled, Tail};
+use crate::kafka::{Cluster, Moment, Tail};
 use crate::ledger::{ExceptionFilter, ParkedState};
 use crate::model::{Content, Failure, Partition, Record};
 use crate::policy::Action;
@@ -113,16 +113,9 @@ fn copy_topics(
                 ends = Some(cluster.offsets(&all, Moment::End)?);
             }
         }
-        match tail.poll(Duration::from_millis(100))? {
-            Polled::Record(letter) => {
-                append_letter(&mut file, &letter, decoder).map_err(failure(path))?;
-                next.insert(letter.origin.partition, letter.origin.offset + 1);
-            }
-            Polled::Passed(offsets) => next.extend(offsets),
-            Polled::Nothing | Polled::End => {
-                file.flush().map_err(failure(path))?;
-                health.fine(PART);
-            }
+        match tail.next_record(&mut next)? {
+            Some(letter) => append_letter(&mut file, &letter, decoder).map_err(failure(path))?,
+            None => file.flush().map_err(failure(path)).inspect(|()| health.fine(PART))?,
         }
     }
     file.flush().map_err(failure(path))?;
@@ -164,8 +157,7 @@ fn append_letter(file: &mut CsvFile, letter: &Record, decoder: &mut dyn Decoder)
 fn describe(record: &Record, decoder: &mut dyn Decoder) -> (&'static str, String) {
     match decoder.decode(record) {
         Content::Change(change) => {
-            let image = change.after.as_ref().or(change.before.as_ref()).or(change.key.as_ref());
-            (change.operation.name(), image.map(|image| image.to_json()).unwrap_or_default())
+            (change.operation.name(), change.image().map(|image| image.to_json()).unwrap_or_default())
         }
         _ => ("", String::from_utf8_lossy(&record.whole_value().unwrap_or_default()).into_owned()),
     }

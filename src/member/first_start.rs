@@ -18,13 +18,24 @@ pub async fn place_cursors(
     target: &mut dyn Target,
 ) -> Result<()> {
     let ledger = &topology.ledger;
-    if !ledger.cursors(target, Log::Kafka).await?.is_empty() {
+    let mut standing = ledger.standing(target).await?;
+    if standing.has_begun {
         return Ok(());
     }
-    let filled = filled_tables(&survey(topology, source, extents, target).await?, target).await?;
+    let previews = survey(topology, source, extents, target).await?;
+    let filled = filled_tables(&previews, target).await?;
     // Another member may have begun meanwhile, and these may be its rows.
-    if !ledger.cursors(target, Log::Kafka).await?.is_empty() {
-        return Ok(());
+    if ledger.standing_revision(target).await? != standing.revision {
+        return Err(Failure::Stale);
+    }
+    let is_keyless = |preview: &&apply::Preview| {
+        preview.is_seen && preview.key.is_empty() && filled.contains(&preview.label)
+    };
+    if let (Some(keyless), Some(Start::Earliest)) = (previews.iter().find(is_keyless), &topology.start) {
+        return Err(Failure::Misconfigured(format!(
+            "`{}` has no key and holds rows, which `start: earliest` would add again; empty it first, or start later",
+            keyless.label
+        )));
     }
     let start = match &topology.start {
         None if !filled.is_empty() => return Err(Failure::Misconfigured(start_is_needed(&filled))),
@@ -44,6 +55,8 @@ pub async fn place_cursors(
     };
     let cursors: Cursors = offsets.into_iter().map(cursor).collect();
     target.begin().await?;
+    standing.has_begun = true;
+    ledger.save_standing(target, &mut standing).await?;
     ledger.add_cursors(target, Log::Kafka, &cursors).await?;
     target.commit().await
 }

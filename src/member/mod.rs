@@ -1,7 +1,7 @@
 //! One member of the group, from its start to its end.
 
 mod chores;
-mod csv_file;
+pub mod csv_file;
 mod error_file;
 pub mod first_start;
 mod group;
@@ -22,7 +22,7 @@ use crate::kafka::{Cluster, blocking};
 use crate::ledger::Lane;
 use crate::metrics::Metrics;
 use crate::model::{Failure, Halt, Hold};
-use crate::pipeline::{Parts, follow_up};
+use crate::pipeline::{self, Parts, follow_up};
 use crate::source::{Dump, Extents, KafkaSource, Source};
 use crate::state::{Folder, State};
 use crate::target::{Link, Result};
@@ -63,7 +63,8 @@ struct Member {
     topology: Arc<Topology>,
     parts: Arc<Parts>,
     health: Arc<Health>,
-    is_publisher: watch::Sender<bool>,
+    /// It publishes the outbox, and tends what is parked, for the whole group.
+    is_leader: watch::Sender<bool>,
     _folder: Folder,
 }
 
@@ -92,6 +93,9 @@ pub async fn run(topology: Arc<Topology>, options: Options) -> Result<Ending> {
         let (cluster, format, health) =
             (group.source.cluster.clone(), member.parts.rulebook.format, member.health.clone());
         copier = member.topology.error_file.clone().map(|path| Copier::start(path, cluster, format, health));
+    }
+    if !is_bounded {
+        background.spawn(chores::tend_exceptions(member.clone()));
     }
     // A bounded run follows up once, at its end.
     if follow_up::is_wanted(&member.parts.rulebook) && !is_bounded {
@@ -168,7 +172,7 @@ impl Member {
             topology,
             parts: parts.into(),
             health,
-            is_publisher: watch::Sender::new(false),
+            is_leader: watch::Sender::new(false),
             _folder: folder,
         })
     }
@@ -204,8 +208,12 @@ impl Member {
                     // A bounded run may find nothing left to read, and must not take a gap for that.
                     let cursors = ledger.cursors(target, source.log()).await?;
                     let source = source.clone();
-                    blocking(move || source.verify(&cursors, &source.extents(&source.partitions()?)?))
-                        .await?;
+                    if let Some(gap) =
+                        blocking(move || source.verify(&cursors, &source.extents(&source.partitions()?)?))
+                            .await?
+                    {
+                        pipeline::stop(&self.parts, target, Halt::new(gap, vec![])).await?;
+                    }
                 }
                 runs::join(&self.parts, target, options.anew).await
             };
@@ -241,6 +249,9 @@ impl Member {
                     error_file::copy_ledger(&self.topology, path, link.target().await?).await?
                 }
                 (None, None) => {}
+            }
+            if is_bounded {
+                ledger.clean_up(link.target().await?, rulebook.task_policy().stack_keep).await?;
             }
             if let Some(copier) = copier {
                 _ = timeout(patience, copier.finish()).await;

@@ -31,6 +31,10 @@ impl Retry {
         self.health.fine(self.part);
     }
 
+    pub fn is_last_try_of_unknown(&self) -> bool {
+        self.unknowns == TRIES_OF_UNKNOWN
+    }
+
     /// Waits until it is time to try again, or gives the failure back.
     pub async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
         match &failure {

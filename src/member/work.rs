@@ -64,6 +64,7 @@ impl Work<'_> {
         let partitions = assigned.clone();
         drop(assigned);
         let mut pipeline = Pipeline::start(parts, target, &partitions, self.has_taken).await?;
+        pipeline.blames_unknown = self.retry.is_last_try_of_unknown();
         if !std::mem::replace(&mut self.has_taken, true) && !partitions.is_empty() {
             tracing::info!("reading {}", describe(&pipeline.cursors));
             group.inspect(|group| group.membership.compare(lowest(&pipeline.cursors)));
@@ -87,10 +88,15 @@ impl Work<'_> {
                 Some(_) => {}
                 None if self.is_done(&pipeline, target).await? => {
                     pipeline.refresh(target).await?;
+                    pipeline.end_waiting(target, self.ends.as_ref().expect("it is bounded")).await?;
                     if pipeline.standing.stop.is_none() && self.is_done(&pipeline, target).await? {
                         return Ok(Some(Ending::Done { holds: pipeline.standing.holds }));
                     }
                     continue;
+                }
+                // A dump's records wait for its end, so that its outcome does not depend on the clock.
+                None if group.is_some() && *self.member.is_leader.borrow() => {
+                    pipeline.tend_waiting(target).await?
                 }
                 None => {}
             }
@@ -108,10 +114,11 @@ impl Work<'_> {
                         self.retry.succeeded();
                     }
                 }
-                batch = pipeline.next_batch() => if let Some(batch) = batch? {
-                    pipeline.apply(target, &batch).await?;
+                batch = pipeline.next_batch() => if let Some(mut batch) = batch? {
+                    pipeline.apply(target, &mut batch).await?;
                     // Freeing a large batch takes long enough to keep the target waiting.
                     tokio::task::spawn_blocking(move || drop(batch));
+                    pipeline.blames_unknown = false;
                     self.retry.succeeded();
                 },
             }

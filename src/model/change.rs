@@ -104,6 +104,29 @@ pub struct Change {
     pub key: Option<Image>,
     pub before: Option<Image>,
     pub after: Option<Image>,
+    /// For either half of a key change, the key of the other half.
+    pub twin_key: Option<Box<Image>>,
+    /// More of the source's snapshot is to come.
+    pub is_amid_snapshot: bool,
+}
+
+impl Change {
+    pub fn tombstone(key: Option<Image>) -> Self {
+        Self {
+            table: None,
+            operation: Operation::Tombstone,
+            key,
+            before: None,
+            after: None,
+            twin_key: None,
+            is_amid_snapshot: false,
+        }
+    }
+
+    /// The fullest picture of the row that it has.
+    pub fn image(&self) -> Option<&Image> {
+        self.after.as_ref().or(self.before.as_ref()).or(self.key.as_ref())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -111,7 +134,11 @@ pub enum Content {
     Change(Change),
     /// Neither a change nor an error: a heartbeat, or the tombstone of the delete just before it.
     Nothing,
-    Undecodable(Box<Fault>),
+    /// Its key, if that can be read, still tells which row it was about.
+    Undecodable {
+        fault: Box<Fault>,
+        key: Option<Image>,
+    },
 }
 
 #[derive(Debug, Clone)]
@@ -125,6 +152,13 @@ impl Entry {
         match &self.content {
             Content::Change(change) => Some(change),
             _ => None,
+        }
+    }
+
+    pub fn key(&self) -> Option<&Image> {
+        match &self.content {
+            Content::Change(Change { key, .. }) | Content::Undecodable { key, .. } => key.as_ref(),
+            Content::Nothing => None,
         }
     }
 

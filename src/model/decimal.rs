@@ -98,6 +98,13 @@ pub fn survives_as(text: &str, float: f64) -> bool {
     parse(&printed).is_some_and(|printed| parts(&printed) == parts(text))
 }
 
+/// Halves go away from zero, as in SQL. The noise of binary arithmetic is dropped first, so that 1.005 counts as a half.
+pub fn round(value: f64, places: usize) -> f64 {
+    let without_noise = |value: f64| format!("{value:.14e}").parse().unwrap_or(value);
+    let shifted = without_noise(value * 10f64.powi(places as i32)).round();
+    format!("{shifted}e-{places}").parse().unwrap_or(value)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

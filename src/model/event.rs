@@ -56,6 +56,7 @@ named_enum! {
         AwaitRelease = "await_release",
         Resume = "resume",
         Release = "release",
+        Reload = "reload",
         NewRun = "new_run",
         /// One writer's totals so far, so that seeing it twice or late does no harm.
         Counts = "counts",

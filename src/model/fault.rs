@@ -33,22 +33,31 @@ named_enum! {
     /// The stages of a record's way at which it can fail.
     Step {
         Decode = "decode",
+        Filter = "filter",
+        Transform = "transform",
         Check = "check",
         Write = "write",
     }
 }
 
-/// The refusals that another change may yet put right.
+/// What a change lacks that another change may yet bring about. Until its wait ends, such a change is only early.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Constraint {
-    Unique,
-    ForeignKey,
+pub enum Need {
+    /// A unique value to be freed.
+    FreeValue,
+    Parent,
+    /// The rows that refer to its row to go.
+    NoChildren,
+    /// In a table with no key, the row that it looks for.
+    Row,
+    /// The other half of a key change.
+    Twin,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fault {
     pub class: Class,
-    pub constraint: Option<Constraint>,
+    pub need: Option<Need>,
     pub step: Step,
     pub column: Option<String>,
     /// A stable name for the cause: ours, or the target's own error code.
@@ -63,7 +72,7 @@ impl Fault {
     pub fn new(class: Class, step: Step, code: &str, message: impl Into<String>) -> Self {
         Self {
             class,
-            constraint: None,
+            need: None,
             step,
             column: None,
             code: code.into(),
@@ -74,6 +83,10 @@ impl Fault {
 
     pub fn of_table(code: &str, message: impl Into<String>) -> Self {
         Self::new(Class::Table, Step::Check, code, message)
+    }
+
+    pub fn needing(self, need: Need) -> Self {
+        Self { need: Some(need), ..self }
     }
 
     pub fn in_column(self, column: &str) -> Self {

@@ -1,5 +1,6 @@
 //! A record as Kafka or a dump delivers it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -51,6 +52,16 @@ pub struct Record {
     pub key: Option<Bytes>,
     pub value: Option<Value>,
     pub headers: Headers,
+    /// What a person has changed in it while it was parked. The bytes above stay as they came.
+    pub correction: Option<Arc<Correction>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Correction {
+    /// A key and a value that take the place of the record's.
+    pub bytes: Option<(Option<Bytes>, Option<Bytes>)>,
+    /// Values by target column, as text. `None` is NULL.
+    pub cells: BTreeMap<String, Option<String>>,
 }
 
 impl Record {
@@ -63,6 +74,14 @@ impl Record {
 
     pub fn whole_value(&self) -> Option<Bytes> {
         self.value.as_ref().map(Value::whole)
+    }
+
+    /// With the key and value of its correction, if that has any.
+    pub fn corrected(&self) -> Self {
+        match self.correction.as_ref().and_then(|correction| correction.bytes.clone()) {
+            Some((key, value)) => Self { key, value: value.map(Value::from), ..self.clone() },
+            None => self.clone(),
+        }
     }
 
     pub fn fingerprint(&self) -> i64 {
@@ -79,6 +98,17 @@ impl Record {
         put_part(out, self.key.as_deref());
         put_part(out, self.whole_value().as_deref());
         put_part(out, Some(&self.headers.0));
+        let correction = self.correction.as_ref().map(|correction| {
+            let mut packed = Vec::new();
+            put_part(&mut packed, Some(&serde_json::to_vec(&correction.cells).expect("plain data")));
+            correction
+                .bytes
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .for_each(|part| put_part(&mut packed, part.as_deref()));
+            packed
+        });
+        put_part(out, correction.as_deref());
     }
 
     /// Takes one packed record off the front of `packed`. `None` if it is damaged.
@@ -92,6 +122,16 @@ impl Record {
             key: take_part(packed)?,
             value: take_part(packed)?.map(Value::from),
             headers: Headers(take_part(packed)??),
+            correction: match take_part(packed)? {
+                None => None,
+                Some(mut packed) => {
+                    let cells = serde_json::from_slice(&take_part(&mut packed)??).ok()?;
+                    Some(
+                        Correction { cells, bytes: take_part(&mut packed).zip(take_part(&mut packed)) }
+                            .into(),
+                    )
+                }
+            },
         })
     }
 }
@@ -175,6 +215,10 @@ mod tests {
             key: None,
             value: Some(Bytes::new().into()),
             headers: Headers(headers.into()),
+            correction: Some(
+                Correction { bytes: Some((None, Some("v".into()))), cells: [("c".into(), None)].into() }
+                    .into(),
+            ),
         };
         let mut packed = Vec::new();
         record.pack(&mut packed);

@@ -20,6 +20,17 @@ pub struct Standing {
     pub table_runs: BTreeMap<String, i64>,
     pub holds: BTreeMap<String, Hold>,
     pub waivers: Vec<Waiver>,
+    /// `source.start` has been acted on, so any other partition is one that has appeared since.
+    pub has_begun: bool,
+    /// The last reload. When it changes, members take their cursors again.
+    pub reload: Option<Reload>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reload {
+    pub began: Timestamp,
+    /// How many offsets were to be read again.
+    pub total: i64,
 }
 
 /// Why the task or a table does not go on.

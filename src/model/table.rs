@@ -35,6 +35,9 @@ pub struct Table {
     pub uniques: Vec<Unique>,
     /// The tables that its foreign keys refer to.
     pub parents: Vec<TableName>,
+    /// Its foreign keys, and those that refer to it, where the other table's rows can all be read.
+    pub foreign_keys: Vec<Relation>,
+    pub referrers: Vec<Relation>,
     /// Constraints on a single column, by name, so that a refusal can name the column.
     pub constraint_columns: Vec<(String, usize)>,
     /// Changes whenever the definition does.
@@ -43,13 +46,33 @@ pub struct Table {
 
 impl Table {
     pub fn new(name: TableName, columns: Vec<Column>, primary_key: Vec<usize>) -> Self {
-        let (uniques, parents, constraint_columns, version) = Default::default();
-        Self { name, columns, primary_key, uniques, parents, constraint_columns, version }
+        let (uniques, parents, foreign_keys, referrers, constraint_columns, version) = Default::default();
+        Self {
+            name,
+            columns,
+            primary_key,
+            uniques,
+            parents,
+            foreign_keys,
+            referrers,
+            constraint_columns,
+            version,
+        }
     }
 
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
+}
+
+/// A foreign key, from the side of one of its two tables.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Relation {
+    pub other: TableName,
+    pub columns: Vec<String>,
+    pub other_columns: Vec<String>,
+    /// Deleting a parent deletes or changes its children.
+    pub cascades: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -113,6 +136,10 @@ pub enum Type {
         padded: bool,
         case: Case,
     },
+    /// Text whose limit counts bytes.
+    ShortText {
+        bytes: u32,
+    },
     Bytes,
     Uuid,
     /// `parsed` JSON is stored as a tree, not as the text that was sent.
@@ -132,8 +159,13 @@ pub enum Type {
         digits: u8,
         zone: Zone,
     },
-    Interval {
+    /// A time of day with an offset, which stays text.
+    ZonedTime {
         digits: u8,
+    },
+    /// `grain` is the least that it can hold, in nanoseconds.
+    Interval {
+        grain: i128,
     },
     Array(Box<Type>),
     /// It takes a value as it comes, and the target reads or refuses it.
@@ -143,6 +175,10 @@ pub enum Type {
 impl Type {
     pub const TEXT: Self = Self::Text { length: None, padded: false, case: Case::Matters };
     pub const BIGINT: Self = Self::Int { bits: 64 };
+
+    pub fn interval(digits: u8) -> Self {
+        Self::Interval { grain: 10i128.pow(9 - u32::from(digits)) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -133,7 +133,7 @@ impl Checked {
             None => Default::default(),
         };
         if !cursors.is_empty() {
-            source.verify(&cursors, &extents).unwrap_or_else(|failure| self.failed(failure));
+            self.failures.extend(source.verify(&cursors, &extents)?);
         } else if let Some(start) = topology.start.clone() {
             blocking(move || source.offsets_at(&start, &extents))
                 .await

@@ -1,22 +1,306 @@
-//! The exceptions in the ledger.
+//! Looking at exceptions, and putting them right. All of it is safe while members run.
 
-use crate::ledger::{ExceptionFilter, Summary};
-use crate::target::Result;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use serde::Serialize;
+
+use super::{publish, table_named};
+use crate::apply::{Applier, StepImage};
+use crate::kafka::{Moment, Tail, blocking};
+use crate::ledger::{ExceptionFilter, Lane, Parked, ParkedState, Summary};
+use crate::member::kafka_source;
+use crate::model::{Class, Correction, Failure, Record};
+use crate::pipeline::chains;
+use crate::pipeline::replay::{Replay, Replayed};
+use crate::target::{Link, Result, Target};
 use crate::topology::Topology;
+
+#[derive(Serialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub steps: Vec<StepImage>,
+    pub remedy: &'static str,
+    /// The record as it came.
+    pub record_key: Option<String>,
+    pub record_value: Option<String>,
+    /// The columns that `edit` has set.
+    pub edited: BTreeMap<String, Option<String>>,
+    pub edited_value: Option<String>,
+    /// The positions of earlier exceptions that it takes values from.
+    pub absorbed: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct ReplayOptions {
+    pub is_dry_run: bool,
+    /// Take the bytes from this topic, or from the dead-letter topics if it has no name.
+    pub from_topic: Option<Option<String>>,
+}
+
+/// Connects, and puts the filter's tables into the ledger's terms. `None` if there is no ledger yet.
+async fn open(topology: &Topology, filter: &mut ExceptionFilter) -> Result<Option<Link>> {
+    let (ledger, mut link) = (&topology.ledger, Link::new(&topology.connector));
+    let target = link.target().await?;
+    if !ledger.exists(target).await? {
+        return Ok(None);
+    }
+    let standing = ledger.standing(target).await?;
+    for table in &mut filter.tables {
+        // A table that the task has not met has no exceptions, which is an answer too.
+        *table = table_named(topology, target, &standing, table).await.unwrap_or(table.clone());
+    }
+    Ok(Some(link))
+}
+
+/// Like `open`, for commands that must not pass over an id that is misspelt.
+async fn open_known(topology: &Topology, filter: &mut ExceptionFilter) -> Result<Link> {
+    let mut link = open(topology, filter)
+        .await?
+        .ok_or(Failure::Fatal("the task has not run yet, so it has no exceptions".into()))?;
+    if !filter.ids.is_empty() {
+        let by_id = ExceptionFilter { ids: filter.ids.clone(), ..ExceptionFilter::default() };
+        let known = topology.ledger.ids(link.target().await?, &by_id).await?;
+        if let Some(id) = filter.ids.iter().find(|id| known.iter().all(|(known, _)| known != *id)) {
+            return Err(Failure::Fatal(format!(
+                "there is no exception `{id}`; `exceptions list --state all` shows those that there are"
+            )));
+        }
+    }
+    Ok(link)
+}
 
 pub async fn list(
     topology: &Topology,
     mut filter: ExceptionFilter,
     each: impl FnMut(Summary) + Send,
 ) -> Result<()> {
-    let (ledger, mut target) = (&topology.ledger, topology.connector.connect().await?);
-    if !ledger.exists(&mut *target).await? {
-        return Ok(());
+    let Some(mut link) = open(topology, &mut filter).await? else { return Ok(()) };
+    topology.ledger.each_summary(link.target().await?, &filter, each).await
+}
+
+pub async fn show(
+    topology: &Topology,
+    mut filter: ExceptionFilter,
+    mut each: impl FnMut(Shown),
+) -> Result<()> {
+    let (mut link, ledger) = (open_known(topology, &mut filter).await?, &topology.ledger);
+    let (target, mut applier) =
+        (link.target().await?, Applier::new(topology.rulebook.clone(), ledger.clone()));
+    for ids in ledger.ids(target, &filter).await?.chunks(100) {
+        let (mut page, filter) = (
+            Vec::new(),
+            ExceptionFilter { ids: ids.iter().map(|(id, _)| id.clone()).collect(), ..Default::default() },
+        );
+        ledger.each_parked(target, &filter, |parked| page.push(parked)).await?;
+        for parked in page {
+            let (record, steps) = (parked.record(), applier.retrace(target, &parked).await?.0);
+            let text = |bytes: Option<Bytes>| bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            let Correction { bytes, cells } = record.correction.as_deref().cloned().unwrap_or_default();
+            each(Shown {
+                steps,
+                remedy: remedy(&parked.summary),
+                record_key: text(record.key.clone()),
+                record_value: text(record.whole_value()),
+                edited: cells,
+                edited_value: text(bytes.and_then(|(_, value)| value)),
+                absorbed: parked.records[..parked.records.len() - 1]
+                    .iter()
+                    .map(|record| record.origin.to_string())
+                    .collect(),
+                summary: parked.summary,
+            });
+        }
     }
-    let standing = ledger.standing(&mut *target).await?;
-    for table in &mut filter.tables {
-        // A table that the task has not met has no exceptions, which is an answer too.
-        *table = super::table_named(topology, &mut *target, &standing, table).await.unwrap_or(table.clone());
+    Ok(())
+}
+
+fn remedy(summary: &Summary) -> &'static str {
+    match (summary.state, summary.class) {
+        (ParkedState::Held, _) => "Replay or discard the open exception of its key, and this follows.",
+        (ParkedState::Waiting, _) => {
+            "None yet: it is applied once what it needs has landed, or rejected when its wait ends."
+        }
+        (ParkedState::Replayed | ParkedState::Superseded | ParkedState::Discarded, _) => {
+            "None: it is closed."
+        }
+        (_, Class::Truncation) => {
+            "Widen the column and replay it; or correct the row at the source, which supersedes this."
+        }
+        (_, Class::NotNull) => {
+            "Let the column take NULL, or give it a value with `edit --set`; then replay it."
+        }
+        (_, Class::Data) => {
+            "Correct the row at the source, which supersedes this; or change the target or `edit` it, and replay it."
+        }
+        (_, Class::NullKey) => {
+            "Give it its key with `edit --set` and replay it, and have the source send the key from now on."
+        }
+        (_, Class::Undecodable) => "Give it a sound value with `edit --value` and replay it, or discard it.",
+        (_, Class::DuplicateInsert) => {
+            "Discard it if the target's row is right. If not, set `duplicate_insert: update` and replay it."
+        }
+        (_, Class::MissingUpdate) => {
+            "Set `missing_update: insert` and replay it, or reload the table if more rows are missing."
+        }
+        (_, Class::MissingDelete) => "Discard it: the row is gone already.",
+        (_, Class::Collateral) => "Nothing is wrong with it: replay it.",
+        (_, Class::Table) => "Put the table right, and replay it.",
     }
-    ledger.each_summary(&mut *target, &filter, each).await
+}
+
+pub async fn replay(
+    topology: &Topology,
+    mut filter: ExceptionFilter,
+    options: ReplayOptions,
+) -> Result<Replayed> {
+    let mut link = open_known(topology, &mut filter).await?;
+    // Waiting changes are the members' to try.
+    let wanted = std::mem::replace(&mut filter.states, vec![ParkedState::Open, ParkedState::Held]);
+    filter.states.retain(|state| wanted.is_empty() || wanted.contains(state));
+    let found = if filter.states.is_empty() {
+        Vec::new()
+    } else {
+        topology.ledger.ids(link.target().await?, &filter).await?
+    };
+    let mut ids: Vec<_> = found.into_iter().map(|(id, _)| id).collect();
+    let mut corrections = BTreeMap::new();
+    if let Some(topic) = options.from_topic {
+        let copies = read_copies(topology, topic, ids.iter().cloned().collect()).await?;
+        ids.retain(|id| copies.contains_key(id));
+        corrections.extend(copies.into_iter().filter_map(|(id, correction)| Some((id, correction?))));
+    }
+    let replay = Replay { corrections, is_dry_run: options.is_dry_run, ..replay_of(topology) };
+    let replayed = replay.run(&mut link, ids).await?;
+    if !options.is_dry_run {
+        publish(topology, link.target().await?, Lane::Letters).await?;
+    }
+    Ok(replayed)
+}
+
+pub fn replay_of(topology: &Topology) -> Replay<'_> {
+    let (topics, corrections) = (topology.kafka.as_ref().map(|_| &topology.own_topics), BTreeMap::new());
+    Replay {
+        task: &topology.name,
+        rulebook: &topology.rulebook,
+        ledger: &topology.ledger,
+        topics,
+        corrections,
+        is_dry_run: false,
+    }
+}
+
+/// The last copy of each of these exceptions. `None` for a letter that went without its bytes.
+async fn read_copies(
+    topology: &Topology,
+    topic: Option<String>,
+    ids: HashSet<String>,
+) -> Result<BTreeMap<String, Option<Correction>>> {
+    let cluster = kafka_source(topology)?.cluster.clone();
+    blocking(move || {
+        let partitions = cluster.partitions(|name| {
+            topic.as_ref().map_or_else(|| cluster.own.holds_letters(name), |topic| topic == name)
+        })?;
+        if let (Some(topic), []) = (&topic, &partitions[..]) {
+            return Err(Failure::Fatal(format!("the topic `{topic}` does not exist")));
+        }
+        let (mut next, ends) =
+            (cluster.offsets(&partitions, Moment::First)?, cluster.offsets(&partitions, Moment::End)?);
+        let (mut tail, mut copies) = (Tail::new(&cluster.settings, &next)?, BTreeMap::<_, Record>::new());
+        while ends.iter().any(|(partition, end)| next[partition] < *end) {
+            if let Some(copy) = tail.next_record(&mut next)?
+                && let Some(id) =
+                    copy.headers.get("sluicegate.id").and_then(|id| ids.get(str::from_utf8(&id).ok()?))
+                && copies.get(id).is_none_or(|earlier| earlier.timestamp <= copy.timestamp)
+            {
+                copies.insert(id.clone(), copy);
+            }
+        }
+        let correction = |copy: Record| {
+            let has_bytes = copy.headers.get("sluicegate.omitted").is_none();
+            has_bytes.then(|| Correction {
+                bytes: Some((copy.key.clone(), copy.whole_value())),
+                cells: BTreeMap::new(),
+            })
+        };
+        Ok(copies.into_iter().map(|(id, copy)| (id, correction(copy))).collect())
+    })
+    .await
+}
+
+/// Adds to what earlier edits have changed. The record itself stays as it came.
+pub async fn edit(
+    topology: &Topology,
+    id: &str,
+    value: Option<Vec<u8>>,
+    cells: BTreeMap<String, Option<String>>,
+) -> Result<()> {
+    let (ledger, mut filter) =
+        (&topology.ledger, ExceptionFilter { ids: vec![id.into()], ..ExceptionFilter::default() });
+    let mut link = open_known(topology, &mut filter).await?;
+    let target = link.target().await?;
+    let closed = || Failure::Fatal(format!("`{id}` is closed, so there is nothing left to edit"));
+    let mut parked = ledger.pending_by_id(target, &filter.ids).await?.pop().ok_or_else(closed)?;
+    let own = parked.records.last_mut().expect("it has its own record");
+    let mut correction = own.correction.as_deref().cloned().unwrap_or_default();
+    correction.bytes = value.map(|value| (own.key.clone(), Some(value.into()))).or(correction.bytes);
+    correction.cells.extend(cells.clone());
+    own.correction = Some(correction.into());
+    let (_, columns) =
+        Applier::new(topology.rulebook.clone(), ledger.clone()).retrace(target, &parked).await?;
+    if let Some(name) = cells.keys().find(|name| !columns.contains(name)) {
+        return Err(Failure::Misconfigured(match &columns[..] {
+            [] => "this record has no row to set a column in; give it a whole value with --value".into(),
+            _ => format!("there is no column `{name}`; the columns are {}", columns.join(", ")),
+        }));
+    }
+    rewrite(topology, target, vec![parked]).await
+}
+
+/// Fails as `Stale` if one has changed since it was read.
+pub(super) async fn rewrite(
+    topology: &Topology,
+    target: &mut dyn Target,
+    mut changes: Vec<Parked>,
+) -> Result<()> {
+    target.begin().await?;
+    topology.ledger.remove(target, &changes.iter().map(|parked| &parked.summary).collect::<Vec<_>>()).await?;
+    changes.iter_mut().for_each(|parked| parked.summary.revision += 1);
+    topology.ledger.park(target, &changes).await?;
+    target.commit().await
+}
+
+/// Closes them unapplied, if `confirm` agrees to their number. What was held behind them is then applied.
+pub async fn discard(
+    topology: &Topology,
+    mut filter: ExceptionFilter,
+    confirm: impl Fn(usize) -> bool,
+) -> Result<(usize, Replayed)> {
+    let (mut link, ledger) = (open_known(topology, &mut filter).await?, &topology.ledger);
+    let ids: Vec<_> =
+        ledger.ids(link.target().await?, &filter).await?.into_iter().map(|(id, _)| id).collect();
+    if !ids.is_empty() && !confirm(ids.len()) {
+        return Err(Failure::Fatal("nothing was discarded".into()));
+    }
+    let (mut discarded, mut freed) = (0, Vec::new());
+    for ids in ids.chunks(1000) {
+        let target = link.target().await?;
+        let page = ledger.pending_by_id(target, ids).await?;
+        target.begin().await?;
+        ledger
+            .revise(
+                target,
+                &page.iter().map(|parked| &parked.summary).collect::<Vec<_>>(),
+                Some(ParkedState::Discarded),
+            )
+            .await?;
+        target.commit().await?;
+        discarded += page.len();
+        freed.extend(chains::freed_by(ledger, target, &page).await?);
+    }
+    let replayed = replay_of(topology).run(&mut link, freed).await?;
+    publish(topology, link.target().await?, Lane::Letters).await?;
+    Ok((discarded, replayed))
 }

@@ -1,15 +1,45 @@
 //! What operators ask of a task. Each works on the ledger, whether members are running or not.
 
 pub mod check;
+pub mod erase;
 pub mod exceptions;
+pub mod reload;
 pub mod status;
 pub mod steer;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use crate::control::Publisher;
+use crate::ledger::Lane;
+use crate::member::kafka_source;
 use crate::model::{Failure, Standing};
 use crate::target::{Result, Target};
 use crate::topology::Topology;
+
+/// Events name this as their member.
+const COMMAND: &str = "command";
+
+/// Publishes what a command has put into the outbox, unless a member is running and will. Returns whether one is.
+async fn publish(topology: &Topology, target: &mut dyn Target, lane: Lane) -> Result<bool> {
+    let has_members = !topology.ledger.living_members(target).await?.is_empty();
+    if has_members
+        || topology.kafka.is_none()
+        || topology.ledger.oldest_unpublished(target, lane).await?.is_none()
+    {
+        return Ok(has_members);
+    }
+    let publish = async {
+        let mut publisher = Publisher::new(lane, &topology.ledger, &kafka_source(topology)?.cluster);
+        while publisher.publish(target).await? {}
+        publisher.close();
+        Ok::<_, Failure>(())
+    };
+    if !matches!(tokio::time::timeout(Duration::from_secs(5), publish).await, Ok(Ok(()))) {
+        tracing::warn!("Kafka has not been told yet; the next member to run will do that");
+    }
+    Ok(false)
+}
 
 /// The target table that a person means by a name: its own, or that of a source table that goes there.
 async fn table_named(

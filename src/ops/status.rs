@@ -8,14 +8,15 @@ use serde::Serialize;
 
 use crate::control::{OUTAGE_LASTS, recent_events};
 use crate::kafka::{Cluster, blocking};
-use crate::ledger::{Behind, Cursors, Lane, Log, ParkedState};
+use crate::ledger::{Behind, Cursor, Cursors, Lane, Log, ParkedState};
 use crate::member::kafka_source;
 use crate::model::{
-    Counts, Event, EventKind, Failure, Finding, Halt, HoldKind, Origin, Partition, Standing, named_enum,
+    Counts, Event, EventKind, Failure, Finding, Halt, HoldKind, Origin, Partition, Reload, Standing,
+    named_enum,
 };
 use crate::policy::{Action, Escalation, Policy};
 use crate::source::{Extents, Source};
-use crate::target::Result;
+use crate::target::{Result, Target};
 use crate::topology::Topology;
 
 named_enum! {
@@ -56,10 +57,19 @@ pub struct Status {
     pub open_exceptions: u64,
     /// Dead letters and events that are in the outbox.
     pub unpublished: u64,
+    pub reload: Option<Progress>,
     pub tables: BTreeMap<String, TableStatus>,
     pub partitions: Vec<PartitionStatus>,
     /// What this command could not reach.
     pub unreachable: Vec<String>,
+}
+
+/// Of a reload, in offsets.
+#[derive(Serialize)]
+pub struct Progress {
+    pub done: i64,
+    pub total: i64,
+    pub seconds_left: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -82,6 +92,8 @@ pub struct TableStatus {
     pub open_exceptions: u64,
     /// Changes behind an open exception of their key.
     pub held: u64,
+    /// Changes that are early.
+    pub waiting: u64,
     pub data_errors: Counter,
     pub conflicts: Counter,
     pub reason: Option<String>,
@@ -140,6 +152,27 @@ pub async fn status(topology: &Topology) -> Status {
     status
 }
 
+/// `None` when no reload is under way.
+pub async fn reload_progress(topology: &Topology, target: &mut dyn Target) -> Result<Option<Progress>> {
+    let Some(Reload { began, total }) = topology.ledger.standing(target).await?.reload else {
+        return Ok(None);
+    };
+    let left = topology
+        .ledger
+        .cursors(target, Log::Kafka)
+        .await?
+        .values()
+        .map(Cursor::left_to_reload)
+        .sum::<i64>()
+        .min(total);
+    let (done, elapsed) = (total - left, Timestamp::now().duration_since(began).as_secs_f64());
+    Ok((left > 0).then(|| Progress {
+        done,
+        total,
+        seconds_left: (done > 0).then(|| (elapsed * left as f64 / done as f64) as u64),
+    }))
+}
+
 async fn ask_kafka(topology: &Topology) -> Result<FromKafka> {
     if topology.kafka.is_none() {
         return Ok(FromKafka::default());
@@ -182,6 +215,10 @@ impl Status {
         for (table, count) in ledger.count_parked(target, ParkedState::Held).await? {
             self.tables.entry(table).or_default().held = count;
         }
+        for (table, count) in ledger.count_parked(target, ParkedState::Waiting).await? {
+            self.tables.entry(table).or_default().waiting = count;
+        }
+        self.reload = reload_progress(topology, target).await?;
         for (table, run) in ledger.follow_ups(target).await? {
             self.tables.entry(table).or_default().follow_up_error = run.error;
         }

@@ -1,18 +1,10 @@
 //! Stop, resume and release: each changes the standing and announces that through the outbox.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use super::table_named;
-use crate::control::Publisher;
-use crate::kafka::Cluster;
+use super::{COMMAND, publish, table_named};
 use crate::ledger::{Lane, Log};
 use crate::model::{Event, EventKind, Failure, Halt, HoldKind, Standing, Waiver};
 use crate::target::{Result, Target};
 use crate::topology::Topology;
-
-/// Events name this as their member.
-const COMMAND: &str = "command";
 
 /// What was done, in a sentence or two.
 pub type Done = String;
@@ -112,11 +104,8 @@ async fn change(
             Err(Failure::Stale) => continue,
             announced => announced?,
         }
-        if !ledger.living_members(target).await?.is_empty() {
-            return Ok(done);
-        }
-        publish_events(topology, target).await;
-        return Ok(if standing.stop.is_some() {
+        let has_members = publish(topology, target, Lane::Events).await?;
+        return Ok(if has_members || standing.stop.is_some() {
             done
         } else {
             done + " No member is running: start one with `sluicegate run`."
@@ -141,22 +130,4 @@ async fn forget_used_waivers(
         logs.iter().filter_map(|cursors| cursors.get(partition)).any(|cursor| cursor.lowest() < end)
     });
     Ok(())
-}
-
-/// The ledger has decided already, so if Kafka is out of reach the next member does this.
-async fn publish_events(topology: &Topology, target: &mut dyn Target) {
-    let Some(kafka) = &topology.kafka else { return };
-    let publish = async {
-        let mut publisher = Publisher::new(
-            Lane::Events,
-            &topology.ledger,
-            &Arc::new(Cluster::new(kafka, &topology.own_topics)?),
-        );
-        while publisher.publish(target).await? {}
-        publisher.close();
-        Ok::<_, Failure>(())
-    };
-    if !matches!(tokio::time::timeout(Duration::from_secs(5), publish).await, Ok(Ok(()))) {
-        tracing::warn!("Kafka has not been told yet; the next member to run will do that");
-    }
 }

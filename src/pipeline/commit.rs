@@ -3,15 +3,35 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{Pipeline, letters, progress};
+use super::{Pipeline, letters};
 use crate::apply::{Outcome, Report};
-use crate::ledger::{Lane, Message};
-use crate::model::{Counts, Event, EventKind, Halt, HoldKind, Partition, Span, Standing};
+use crate::ledger::{Cursors, Lane, Message};
+use crate::model::{Counts, Event, EventKind, Halt, HoldKind, Standing};
 use crate::policy::Action;
 use crate::target::{Result, Target};
 
 /// A storm of bad rows is one line in the log this often.
 const LOG_EVERY: Duration = Duration::from_secs(10);
+
+/// A pipeline's own errors. They go under a name of its own, since a commit in doubt may or may not be in them.
+pub struct Tally {
+    writer: String,
+    /// By table and run.
+    totals: BTreeMap<(String, i64), Counts>,
+    unlogged: usize,
+    logged_at: Option<Instant>,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self {
+            writer: format!("{:08x}", fastrand::u32(..)),
+            totals: BTreeMap::new(),
+            unlogged: 0,
+            logged_at: None,
+        }
+    }
+}
 
 impl Pipeline {
     /// `counts` are the group's, before the batch.
@@ -19,7 +39,7 @@ impl Pipeline {
         &mut self,
         target: &mut dyn Target,
         mut report: Report,
-        spans: &BTreeMap<Partition, Span>,
+        moved: Cursors,
         mut counts: BTreeMap<String, Counts>,
     ) -> Result<()> {
         let parts = self.parts.clone();
@@ -35,11 +55,13 @@ impl Pipeline {
         if let Some(topics) = &parts.topics {
             letters
                 .extend(report.errors.iter().filter_map(|error| letters::letter(error, &parts.task, topics)));
+            letters.extend(topics.trace.iter().flat_map(|(topic, _)| {
+                report.traces.drain(..).map(|json| Message::of_json(topic, None, json)).collect::<Vec<_>>()
+            }));
             announced = Message::of_events(&events, Some(&topics.control));
         }
         parts.ledger.post(target, Lane::Letters, &letters).await?;
         parts.ledger.post(target, Lane::Events, &announced).await?;
-        let moved = progress::advance(&self.cursors, spans, &report.deferred);
         parts.ledger.move_cursors(target, parts.source.log(), &self.cursors, &moved).await?;
         target.commit().await?;
 
@@ -48,10 +70,16 @@ impl Pipeline {
         if !letters.is_empty() || !announced.is_empty() {
             parts.posted.notify_waiters();
         }
-        events
-            .iter()
-            .filter(|event| event.kind == EventKind::Counts)
-            .try_for_each(|event| parts.state.record(event))?;
+        for event in events.iter().filter(|event| event.kind == EventKind::Counts) {
+            self.tally
+                .totals
+                .extend(event.counts.iter().map(|(table, total)| ((table.clone(), event.run), *total)));
+            parts.state.record(event)?;
+        }
+        for (_, behind) in report.deferred.iter().filter(|(_, behind)| behind.is_early) {
+            self.waiting.released.remove(&behind.table);
+            self.waiting.fell_behind_at = Some(Instant::now());
+        }
         standing.map_or(Ok(()), |standing| self.adopt(standing))
     }
 
@@ -64,14 +92,14 @@ impl Pipeline {
     }
 
     /// Adds the batch's errors to the group's and to this writer's, and returns the latter as events.
-    fn count(&mut self, report: &Report, group: &mut BTreeMap<String, Counts>) -> Vec<Event> {
+    fn count(&self, report: &Report, group: &mut BTreeMap<String, Counts>) -> Vec<Event> {
         let event = |(table, added): (&String, &Counts)| {
             let run = self.standing.run_of(table);
-            let total = self.totals.entry((table.clone(), run)).or_default();
-            *total += *added;
+            let mut total = self.tally.totals.get(&(table.clone(), run)).copied().unwrap_or_default();
+            total += *added;
             *group.entry(table.clone()).or_default() += *added;
             let event = Event::new(EventKind::Counts, run, &self.parts.member).of_table(Some(table));
-            Event { part: self.writer.clone(), counts: [(table.clone(), *total)].into(), ..event }
+            Event { part: self.tally.writer.clone(), counts: [(table.clone(), total)].into(), ..event }
         };
         report.counts.iter().map(event).collect()
     }
@@ -107,7 +135,7 @@ impl Pipeline {
     fn tell(&mut self, report: &Report) {
         let metrics = &self.parts.metrics;
         for ((table, outcome), count) in
-            report.outcomes.iter().filter(|((_, outcome), _)| *outcome < Outcome::Deferred)
+            report.outcomes.iter().filter(|((_, outcome), _)| *outcome < Outcome::Waiting)
         {
             metrics.records.with_label_values(&[table, outcome.name()]).inc_by(*count);
         }
@@ -126,15 +154,15 @@ impl Pipeline {
         }
         let mut logged = report.errors.iter().filter(|error| error.action == Action::Log);
         if let Some(last) = logged.next_back() {
-            self.unlogged += 1 + logged.count();
-            if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
-                let (count, origin) = (std::mem::take(&mut self.unlogged), &last.record.origin);
+            self.tally.unlogged += 1 + logged.count();
+            if self.tally.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+                let (count, origin) = (std::mem::take(&mut self.tally.unlogged), &last.record.origin);
                 tracing::warn!(
                     "new exceptions: {count}; the last is {} at {origin}: {}",
                     last.id,
                     last.fault
                 );
-                self.logged_at = Some(Instant::now());
+                self.tally.logged_at = Some(Instant::now());
             }
         }
     }

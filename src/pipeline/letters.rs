@@ -6,10 +6,13 @@ use crate::ledger::Message;
 use crate::model::{Class, Headers, Step};
 use crate::policy::Action;
 
-/// `None` for an error that the policy lets pass.
+const OMITTED: &[u8] = b"sluicegate.omitted";
+const ALL_OMITTED: &[u8] = b"key, value, headers";
+
+/// `None` for an error that the policy lets pass, and for an exception that has had its letter.
 pub fn letter(incident: &Incident, task: &str, topics: &OwnTopics) -> Option<Message> {
     let Incident { id, record, table, fault, action, .. } = incident;
-    if *action < Action::Log {
+    if *action < Action::Log || incident.is_known {
         return None;
     }
     let has_payload = topics.payload == Payload::Full;
@@ -41,6 +44,9 @@ pub fn letter(incident: &Incident, task: &str, topics: &OwnTopics) -> Option<Mes
     for (name, value) in added {
         Headers::append(&mut headers, name.as_bytes(), Some(value.as_bytes()));
     }
+    if !has_payload {
+        Headers::append(&mut headers, OMITTED, Some(ALL_OMITTED));
+    }
     Some(Message {
         topic: if fault.class == Class::Undecodable {
             topics.opaque.clone()
@@ -56,7 +62,6 @@ pub fn letter(incident: &Incident, task: &str, topics: &OwnTopics) -> Option<Mes
 /// Makes a letter smaller for a topic that cannot take it: first without its value, then with
 /// nothing but the start of our own headers. The ledger still has the record whole.
 pub fn shorten(letter: &Message, tries: u32) -> Message {
-    const OMITTED: &[u8] = b"sluicegate.omitted";
     let (mut headers, is_bare) = (Vec::new(), tries > 1);
     for (name, value) in letter.headers.iter() {
         let is_ours = name.starts_with(b"sluicegate.") || name.starts_with(b"__connect.errors.");
@@ -70,7 +75,7 @@ pub fn shorten(letter: &Message, tries: u32) -> Message {
             (true, false) => {}
         }
     }
-    Headers::append(&mut headers, OMITTED, Some(if is_bare { b"key, value, headers" } else { b"value" }));
+    Headers::append(&mut headers, OMITTED, Some(if is_bare { ALL_OMITTED } else { b"value" }));
     let key = letter.key.clone().filter(|_| !is_bare);
     Message { topic: letter.topic.clone(), key, value: None, headers: Headers(headers.into()) }
 }

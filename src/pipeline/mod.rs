@@ -1,11 +1,17 @@
 //! Batches from a source to a target. It knows nothing of groups: it is given its partitions.
 //! After any failure it is dropped, and a new one starts from what the ledger says.
 
+pub mod chains;
+mod clock;
 mod commit;
 pub mod follow_up;
+mod halts;
 pub mod letters;
 mod progress;
 mod reader;
+pub mod replay;
+mod take;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,15 +19,22 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
-use crate::apply::{Applier, Rulebook, Scene};
+pub use halts::stop;
+pub use reader::Delivery;
+
+use crate::apply::{Applier, Input, Reading, Rulebook, Scene};
 use crate::kafka::{OwnTopics, blocking};
 use crate::ledger::{Behind, Cursor, Cursors, Ledger, Log};
 use crate::metrics::Metrics;
-use crate::model::{Batch, Counts, Event, EventKind, Extent, Failure, Halt, Partition, Position, Standing};
+use crate::model::{Event, Extent, Failure, Halt, Partition, Position, Standing};
 use crate::source::{Extents, Source};
 use crate::state::State;
 use crate::target::{Result, Target};
 use reader::Reader;
+use waiting::Waiting;
+
+/// After this many commits in a row have lost a race, the pipeline starts over.
+const MOST_RACES: u32 = 10;
 
 /// What every pipeline of a member is made of.
 pub struct Parts {
@@ -43,64 +56,104 @@ pub struct Pipeline {
     applier: Applier,
     pub cursors: Cursors,
     pub standing: Standing,
+    /// See `Scene::blames_unknown`.
+    pub blames_unknown: bool,
+    /// All of the source's, and what it held of ours at the start.
+    partitions: Vec<Partition>,
     extents: Extents,
     unordered_topics: BTreeSet<Arc<str>>,
+    /// Ours that were added to their topic, and are not read until the older ones have passed their gate.
+    gated: BTreeSet<Partition>,
     live: Option<Reader>,
     /// Reads for the tables that are behind, so that the others keep flowing.
     catch_up: Option<Reader>,
-    /// Its error counts go under a name of its own, since a commit in doubt may or may not be in them.
-    writer: String,
-    /// By table and run.
-    totals: BTreeMap<(String, i64), Counts>,
-    unlogged: usize,
-    logged_at: Option<Instant>,
+    waiting: Waiting,
+    tally: commit::Tally,
+    races: u32,
+}
+
+impl Parts {
+    fn scene<'a>(&self, standing: &'a Standing, blames_unknown: bool) -> Result<Scene<'a>> {
+        let (held, counts) = (self.state.held()?, self.state.counts(standing)?);
+        Ok(Scene { standing: Some(standing), held, counts, blames_unknown, ..Scene::default() })
+    }
+
+    async fn announce(
+        &self,
+        target: &mut dyn Target,
+        standing: &mut Standing,
+        events: &[Event],
+    ) -> Result<()> {
+        self.ledger
+            .announce(target, standing, events, self.topics.as_ref().map(|topics| &*topics.control))
+            .await?;
+        self.posted.notify_waiters();
+        Ok(())
+    }
 }
 
 impl Pipeline {
-    /// Fences the partitions' earlier owners and starts reading. With `were_ours`, this member has had
-    /// them since it was last told so, and must not take them back from a successor.
+    /// Takes the partitions and starts reading. See `take` for `were_ours`.
     pub async fn start(
         parts: &Arc<Parts>,
         target: &mut dyn Target,
-        partitions: &BTreeSet<Partition>,
+        ours: &BTreeSet<Partition>,
         were_ours: bool,
     ) -> Result<Self> {
-        let (source, wanted) = (parts.source.clone(), Vec::from_iter(partitions.iter().cloned()));
-        let (extents, unordered_topics) =
-            blocking(move || Ok::<_, Failure>((source.extents(&wanted)?, source.unordered_topics()?)))
-                .await?;
-        let cursors = take(parts, target, &extents, were_ours).await?;
+        let (source, mut ours) = (parts.source.clone(), Vec::from_iter(ours.iter().cloned()));
+        let (partitions, extents) = blocking(move || {
+            let all = source.partitions()?;
+            ours.retain(|partition| all.iter().any(|other| other.topic == partition.topic));
+            Ok::<_, Failure>((all, source.extents(&ours)?))
+        })
+        .await?;
+        // Read before the cursors, so that a reload in between is noticed later.
+        let mut standing = parts.ledger.standing(target).await?;
+        let cursors = take::take(parts, target, &extents, &partitions, were_ours).await?;
+        let (source, known, held) = (parts.source.clone(), cursors.clone(), extents.clone());
+        if let Some(gap) = blocking(move || source.verify(&known, &held)).await? {
+            standing = stop(parts, target, Halt::new(gap, vec![])).await?;
+        }
+        // A dump's lines are in the order of production.
+        let is_dump = parts.source.log() == Log::Dump;
         let mut pipeline = Self {
             parts: parts.clone(),
             applier: Applier::new(parts.rulebook.clone(), parts.ledger.clone()),
+            unordered_topics: partitions
+                .iter()
+                .filter(|p| p.index > 0 && !is_dump)
+                .map(|p| p.topic.clone())
+                .collect(),
             cursors,
-            standing: parts.ledger.standing(target).await?,
+            standing,
+            blames_unknown: false,
+            partitions,
             extents,
-            unordered_topics,
+            gated: BTreeSet::new(),
             live: None,
             catch_up: None,
-            writer: format!("{:08x}", fastrand::u32(..)),
-            totals: BTreeMap::new(),
-            unlogged: 0,
-            logged_at: None,
+            waiting: Waiting::default(),
+            tally: commit::Tally::default(),
+            races: 0,
         };
         pipeline.align()?;
-        if pipeline.standing.stop.is_none() && !partitions.is_empty() {
-            let mut from: BTreeMap<_, _> =
-                pipeline.cursors.iter().map(|(p, cursor)| (p.clone(), cursor.position)).collect();
-            // A dump has an order across partitions, which one reader keeps.
-            if parts.source.log() == Log::Dump {
-                from.extend(pipeline.to_catch_up());
-            }
-            pipeline.live = Some(Reader::start(&parts.source, &parts.rulebook, from));
+        pipeline.suspend_at_gaps(target).await?;
+        pipeline.gated = pipeline.closed_gates(target).await?;
+        let open = pipeline.cursors.iter().filter(|(partition, _)| !pipeline.gated.contains(partition));
+        let mut from: BTreeMap<_, _> =
+            open.map(|(partition, cursor)| (partition.clone(), cursor.position)).collect();
+        if pipeline.standing.stop.is_none() && !from.is_empty() {
+            // One reader keeps a dump's order.
+            from.extend(pipeline.to_catch_up().into_iter().filter(|_| is_dump));
+            pipeline.live = Some(pipeline.read(from));
             pipeline.plan_catch_up();
         }
         Ok(pipeline)
     }
 
     /// The next batch of either reader. `None` when one of them has ended. It is safe to cancel.
-    pub async fn next_batch(&mut self) -> Result<Option<Batch>> {
-        async fn from(reader: &mut Option<Reader>) -> Option<Result<Batch>> {
+    pub async fn next_batch(&mut self) -> Result<Option<Delivery>> {
+        async fn from(reader: &mut Option<Reader>) -> Option<Result<Delivery>> {
             match reader {
                 Some(reader) => reader.receive().await,
                 None => std::future::pending().await,
@@ -117,32 +170,46 @@ impl Pipeline {
     }
 
     /// Commits the batch: whole as a rule, in parts where the target or a stop calls for that.
-    pub async fn apply(&mut self, target: &mut dyn Target, batch: &Batch) -> Result<()> {
+    pub async fn apply(
+        &mut self,
+        target: &mut dyn Target,
+        Delivery { batch, prefits }: &mut Delivery,
+    ) -> Result<()> {
         let (mut done, mut window, mut rest) = (0, batch.entries.len(), batch.spans.clone());
         while self.standing.stop.is_none() {
-            let counts = self.parts.state.counts(&self.standing)?;
-            let scene = Scene {
+            let reading = Reading {
                 log: self.parts.source.log(),
                 cursors: &self.cursors,
                 spans: &rest,
                 unordered_topics: &self.unordered_topics,
-                standing: &self.standing,
-                state: &self.parts.state,
-                counts: &counts,
             };
-            let report = self
-                .applier
-                .apply(target, &batch.entries[done..batch.entries.len().min(done + window)], &scene)
-                .await?;
+            let scene =
+                Scene { reading: Some(reading), ..self.parts.scene(&self.standing, self.blames_unknown)? };
+            let range = done..batch.entries.len().min(done + window);
+            let input = Input::Read(&batch.entries[range.clone()], &mut prefits[range]);
+            let committed = match self.applier.apply(target, input, &scene).await {
+                Ok(report) => {
+                    let (settled, counts) = (report.settled, scene.counts);
+                    let part = batch.cut(&rest, done + settled);
+                    let moved = progress::advance(
+                        &self.cursors,
+                        &part,
+                        &batch.entries[done..done + settled],
+                        &report.deferred,
+                    );
+                    self.commit(target, report, moved, counts).await.map(|()| (settled, part))
+                }
+                Err(failure) => Err(failure),
+            };
+            let Some((settled, part)) = self.unless_stale(target, committed).await? else { continue };
             // What is prepared and not reached is wasted, so the next part is not much longer than this one.
-            (done, window) = (done + report.settled, 2 * report.settled);
-            let part = batch.cut(&rest, done);
-            self.commit(target, report, &part, counts).await?;
+            (done, window) = (done + settled, 2 * settled);
             rest.values_mut().zip(part.values()).for_each(|(rest, part)| rest.from = part.to);
             if done == batch.entries.len() {
                 break;
             }
         }
+        self.waiting.last_batch_at = Some(Instant::now());
         self.plan_catch_up();
         Ok(())
     }
@@ -152,11 +219,14 @@ impl Pipeline {
         let ledger = &self.parts.ledger;
         if ledger.standing_revision(target).await? != self.standing.revision {
             let (standing, was_stopped) = (ledger.standing(target).await?, self.standing.stop.is_some());
-            if was_stopped && standing.stop.is_none() {
+            if (was_stopped && standing.stop.is_none()) || standing.reload != self.standing.reload {
                 return Err(Failure::Stale);
             }
             self.adopt(standing)?;
-            self.plan_catch_up();
+            self.suspend_at_gaps(target).await?;
+        }
+        if !self.gated.is_empty() && self.closed_gates(target).await? != self.gated {
+            return Err(Failure::Stale);
         }
         // Batches of several members can reach the limit together, and none of them alone.
         if self.standing.stop.is_none()
@@ -165,21 +235,42 @@ impl Pipeline {
             let standing = stop(&self.parts, target, halt).await?;
             self.adopt(standing)?;
         }
+        self.release_in_time(target).await?;
+        self.plan_catch_up();
         Ok(())
     }
 
-    /// Whether everything before `ends` has its outcome, but for the records of tables that are held.
+    /// Whether everything before `ends` has its outcome, but for what waits for a table that may not go on.
     pub fn has_reached<'a>(
         &self,
         cursors: &Cursors,
         ends: impl IntoIterator<Item = (&'a Partition, &'a Extent)>,
     ) -> bool {
+        let has_reached = |cursor: &Cursor, end| {
+            cursor.position.offset >= end
+                && cursor.behind.iter().all(|behind| behind.offset >= end || !self.may_go_on(behind))
+        };
         ends.into_iter().all(|(partition, extent)| {
-            let is_done = |behind: &Behind| behind.offset >= extent.end || !self.may_go_on(partition, behind);
-            let has_reached =
-                |cursor: &Cursor| cursor.position.offset >= extent.end && cursor.behind.iter().all(is_done);
-            cursors.get(partition).map_or(extent.first >= extent.end, has_reached)
+            take::blockers(partition, cursors).any(|(older, end)| has_reached(older, end))
+                || cursors
+                    .get(partition)
+                    .map_or(extent.first >= extent.end, |cursor| has_reached(cursor, extent.end))
         })
+    }
+
+    /// A commit that has lost a race with a command or another member is made again, with no need to read again.
+    async fn unless_stale<T>(&mut self, target: &mut dyn Target, committed: Result<T>) -> Result<Option<T>> {
+        match committed {
+            Err(Failure::Stale) if self.races < MOST_RACES => {
+                self.races += 1;
+                self.applier.forget();
+                target.rollback().await?;
+                self.refresh(target).await.map(|()| None)
+            }
+            // Taking the partitions again tells whether a successor has them, or a reload has moved them.
+            Err(Failure::Fenced) => Err(Failure::Stale),
+            other => other.inspect(|_| self.races = 0).map(Some),
+        }
     }
 
     fn adopt(&mut self, standing: Standing) -> Result<()> {
@@ -209,14 +300,25 @@ impl Pipeline {
         self.parts.state.align(&self.standing)
     }
 
-    /// A dump may begin after the place where a table fell behind. The table then waits for one that does not.
-    fn may_go_on(&self, partition: &Partition, behind: &Behind) -> bool {
+    async fn closed_gates(&self, target: &mut dyn Target) -> Result<BTreeSet<Partition>> {
+        let all = self.parts.ledger.cursors(target, self.parts.source.log()).await?;
+        Ok(self
+            .cursors
+            .keys()
+            .filter(|partition| take::blockers(partition, &all).next().is_some())
+            .cloned()
+            .collect())
+    }
+
+    fn may_go_on(&self, behind: &Behind) -> bool {
         !self.standing.holds.contains_key(&behind.table)
-            && self.extents.get(partition).is_none_or(|extent| extent.first <= behind.offset)
+            && (!behind.is_early || self.waiting.released.contains(&behind.table))
     }
 
     fn to_catch_up(&self) -> BTreeMap<Partition, Position> {
-        progress::to_catch_up(&self.cursors, |partition, behind| self.may_go_on(partition, behind))
+        progress::to_catch_up(&self.cursors, |partition, behind| {
+            !self.gated.contains(partition) && self.may_go_on(behind)
+        })
     }
 
     fn plan_catch_up(&mut self) {
@@ -230,48 +332,11 @@ impl Pipeline {
                 })
         };
         if !self.catch_up.as_ref().is_some_and(will_do) {
-            self.catch_up =
-                (!wanted.is_empty()).then(|| Reader::start(&self.parts.source, &self.parts.rulebook, wanted));
+            self.catch_up = (!wanted.is_empty()).then(|| self.read(wanted));
         }
     }
-}
 
-/// Latches a stop that no batch has caused, unless the task is stopped already.
-pub async fn stop(parts: &Parts, target: &mut dyn Target, halt: Halt) -> Result<Standing> {
-    let mut standing = parts.ledger.standing(target).await?;
-    if standing.stop.is_none() {
-        let halt = Halt { counts: parts.state.counts(&standing)?, ..halt };
-        let event = Event::new(EventKind::StopTask, standing.run, &parts.member).because(&halt);
-        standing.stop = Some(halt);
-        parts
-            .ledger
-            .announce(target, &mut standing, &[event], parts.topics.as_ref().map(|topics| &*topics.control))
-            .await?;
-        parts.posted.notify_waiters();
+    fn read(&self, from: BTreeMap<Partition, Position>) -> Reader {
+        Reader::start(&self.parts, self.extents.clone(), self.applier.recipes.prefitter(), from)
     }
-    Ok(standing)
-}
-
-/// A partition that has no cursor yet starts at its beginning.
-async fn take(parts: &Parts, target: &mut dyn Target, extents: &Extents, were_ours: bool) -> Result<Cursors> {
-    let (ledger, log) = (&parts.ledger, parts.source.log());
-    if target.evict_frozen().await? > 0 {
-        tracing::warn!("ended a transaction that a frozen member had left open");
-    }
-    let mut cursors = ledger.cursors(target, log).await?;
-    cursors.retain(|partition, _| extents.contains_key(partition));
-    if were_ours && cursors.values().any(|cursor| cursor.owner != parts.member) {
-        return Err(Failure::Fenced);
-    }
-    let (source, known, held) = (parts.source.clone(), cursors.clone(), extents.clone());
-    blocking(move || source.verify(&known, &held)).await?;
-    let new = extents.iter().filter(|(partition, _)| !cursors.contains_key(partition));
-    let new: Cursors =
-        new.map(|(partition, extent)| (partition.clone(), Cursor::at(extent.first, extent))).collect();
-    target.begin().await?;
-    ledger.add_cursors(target, log, &new).await?;
-    cursors.extend(new);
-    let taken = ledger.take_cursors(target, log, &cursors, &parts.member).await?;
-    target.commit().await?;
-    Ok(taken)
 }

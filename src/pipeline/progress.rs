@@ -4,17 +4,32 @@
 use std::collections::BTreeMap;
 
 use crate::ledger::{Behind, Cursor, Cursors};
-use crate::model::{Partition, Position, Span};
+use crate::model::{Entry, Partition, Position, Span};
 
-/// The cursors that change.
+/// The cursors that change when these entries, which lie in these spans, have their outcomes.
 pub fn advance(
     cursors: &Cursors,
     spans: &BTreeMap<Partition, Span>,
+    entries: &[Entry],
     deferred: &[(Partition, Behind)],
 ) -> Cursors {
+    let mut last_changes = BTreeMap::new();
+    for run in entries.chunk_by(|a, b| a.record.origin.partition == b.record.origin.partition) {
+        let last = run
+            .iter()
+            .rev()
+            .find_map(|entry| Some((entry.record.timestamp?, entry.change()?.is_amid_snapshot)));
+        last_changes.extend(last.map(|last| (&run[0].record.origin.partition, last)));
+    }
     let moved = spans.iter().map(|(partition, span)| {
         let deferred = deferred.iter().filter(|(other, _)| other == partition).map(|(_, behind)| behind);
-        (partition.clone(), advance_one(&cursors[partition], span, deferred))
+        let mut cursor = advance_one(&cursors[partition], span, deferred);
+        if let Some(last) =
+            last_changes.get(partition).filter(|_| cursor.position != cursors[partition].position)
+        {
+            cursor.last_change = *last;
+        }
+        (partition.clone(), cursor)
     });
     moved.filter(|(partition, cursor)| *cursor != cursors[partition]).collect()
 }
@@ -30,7 +45,9 @@ fn advance_one<'a>(cursor: &Cursor, span: &Span, deferred: impl Iterator<Item = 
     }
     for first in deferred {
         match moved.behind.iter_mut().find(|behind| behind.source.is(&first.source)) {
-            Some(behind) if first.offset < behind.offset => *behind = first.clone(),
+            Some(behind) if first.offset < behind.offset => {
+                *behind = Behind { upserts_until: behind.upserts_until, ..first.clone() }
+            }
             Some(_) => {}
             None => moved.behind.push(first.clone()),
         }
@@ -57,13 +74,7 @@ mod tests {
     use crate::model::SourceTable;
 
     fn behind(offset: i64) -> Behind {
-        Behind {
-            source: SourceTable::guess("t"),
-            table: "t".into(),
-            offset,
-            last_delete: None,
-            timestamp: None,
-        }
+        Behind::new(SourceTable::guess("t"), "t".into(), offset)
     }
 
     /// The partition's offset and those of its tables, after a batch.

@@ -8,43 +8,61 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use tokio::sync::mpsc;
 
-use crate::apply::{ApplySettings, Rulebook};
+use super::Parts;
+use crate::apply::{ApplySettings, Prefit, Prefitter};
 use crate::format::Decoder;
 use crate::kafka::{Polled, Result};
 use crate::model::{Batch, Content, Entry, Operation, Partition, Position, Record, Span, fingerprint};
-use crate::source::{Feed, Source};
+use crate::source::{Extents, Feed, Source};
 
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 /// How soon a batch that is ready goes, once the writer has room for it.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 
+pub struct Delivery {
+    pub batch: Batch,
+    /// One for each entry.
+    pub prefits: Vec<Option<Prefit>>,
+}
+
 /// Dropping it ends the thread.
 pub struct Reader {
-    batches: mpsc::Receiver<Result<Batch>>,
+    batches: mpsc::Receiver<Result<Delivery>>,
     /// Where the next batch begins in each partition.
     pub next: BTreeMap<Partition, i64>,
     pub has_ended: bool,
 }
 
 impl Reader {
-    pub fn start(source: &Arc<dyn Source>, rulebook: &Rulebook, from: BTreeMap<Partition, Position>) -> Self {
+    /// `extents` tell which topics the positions belong to.
+    pub fn start(
+        parts: &Parts,
+        extents: Extents,
+        prefitter: Prefitter,
+        from: BTreeMap<Partition, Position>,
+    ) -> Self {
         let next: BTreeMap<_, _> =
             from.iter().map(|(partition, position)| (partition.clone(), position.offset)).collect();
-        let (sender, batches) = mpsc::channel(1);
-        let (source, offsets, limits) = (source.clone(), next.clone(), rulebook.apply.clone());
-        let places = from
-            .into_iter()
-            .map(|(partition, from)| (partition, Place { from, last: None, passed: 0 }))
-            .collect();
+        let ((sender, batches), offsets, limits) =
+            (mpsc::channel(1), next.clone(), parts.rulebook.apply.clone());
         let batcher = Batcher {
-            decoder: rulebook.format.decoder(),
-            places,
+            source: parts.source.clone(),
+            extents,
+            decoder: parts.rulebook.format.decoder(),
+            prefitter,
+            places: from
+                .into_iter()
+                .map(|(partition, from)| (partition, Place { from, last: None, passed: 0 }))
+                .collect(),
             entries: Vec::new(),
+            prefits: Vec::new(),
             bytes: 0,
             opened: None,
         };
         std::thread::spawn(move || {
-            if let Err(failure) = source.open(&offsets).and_then(|feed| batcher.run(feed, &limits, &sender)) {
+            if let Err(failure) =
+                batcher.source.open(&offsets).and_then(|feed| batcher.run(feed, &limits, &sender))
+            {
                 _ = sender.blocking_send(Err(failure));
             }
         });
@@ -52,13 +70,13 @@ impl Reader {
     }
 
     /// `None` once, when the source has ended. It is safe to cancel.
-    pub async fn receive(&mut self) -> Option<Result<Batch>> {
+    pub async fn receive(&mut self) -> Option<Result<Delivery>> {
         if self.has_ended {
             return std::future::pending().await;
         }
         let received = self.batches.recv().await;
         match &received {
-            Some(Ok(batch)) => self
+            Some(Ok(Delivery { batch, .. })) => self
                 .next
                 .extend(batch.spans.iter().map(|(partition, span)| (partition.clone(), span.to.offset))),
             _ => self.has_ended = true,
@@ -68,7 +86,11 @@ impl Reader {
 }
 
 struct Batcher {
+    source: Arc<dyn Source>,
+    extents: Extents,
     decoder: Box<dyn Decoder>,
+    prefitter: Prefitter,
+    prefits: Vec<Option<Prefit>>,
     places: HashMap<Partition, Place>,
     entries: Vec<Entry>,
     bytes: usize,
@@ -89,7 +111,7 @@ impl Batcher {
         mut self,
         mut feed: Box<dyn Feed>,
         limits: &ApplySettings,
-        writer: &mpsc::Sender<Result<Batch>>,
+        writer: &mpsc::Sender<Result<Delivery>>,
     ) -> Result<()> {
         let mut wait = Duration::ZERO;
         loop {
@@ -109,11 +131,13 @@ impl Batcher {
                     left.is_some_and(|left| left.is_zero()) && writer.capacity() > 0
                 }
                 Polled::End => {
-                    _ = self.opened.map(|_| writer.blocking_send(Ok(self.close())));
+                    if self.opened.is_some() {
+                        _ = writer.blocking_send(self.close());
+                    }
                     return Ok(());
                 }
             };
-            if is_ready && writer.blocking_send(Ok(self.close())).is_err() {
+            if is_ready && writer.blocking_send(Ok(self.close()?)).is_err() {
                 return Ok(());
             }
         }
@@ -135,6 +159,10 @@ impl Batcher {
         place.last = Some(self.entries.len());
         let entry = Entry { record, content };
         self.bytes += entry.size();
+        if self.entries.len().is_multiple_of(1024) {
+            self.prefitter.refresh();
+        }
+        self.prefits.push(self.prefitter.fit(&entry));
         self.entries.push(entry);
         self.opened.get_or_insert_with(Instant::now);
     }
@@ -148,7 +176,7 @@ impl Batcher {
         }
     }
 
-    fn close(&mut self) -> Batch {
+    fn close(&mut self) -> Result<Delivery> {
         let mut spans = BTreeMap::new();
         for (partition, place) in &mut self.places {
             let mut to = place.last.take().map_or(place.from, |last| self.entries[last].position_after());
@@ -158,7 +186,12 @@ impl Batcher {
             }
         }
         (self.bytes, self.opened) = (0, None);
-        let next = Vec::with_capacity(self.entries.len());
-        Batch { entries: std::mem::replace(&mut self.entries, next), spans }
+        self.source.confirm(
+            &spans.keys().map(|partition| (partition.clone(), self.extents[partition].clone())).collect(),
+        )?;
+        let (entries, prefits) =
+            (Vec::with_capacity(self.entries.len()), Vec::with_capacity(self.entries.len()));
+        let batch = Batch { entries: std::mem::replace(&mut self.entries, entries), spans };
+        Ok(Delivery { batch, prefits: std::mem::replace(&mut self.prefits, prefits) })
     }
 }

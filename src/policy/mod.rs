@@ -6,7 +6,9 @@ mod settings;
 
 pub use decide::{Decision, Error};
 pub use resolve::{Layer, Layers, Objection, Resolved, Setting};
-pub use settings::{ErrorFile, ErrorSettings, Preset};
+pub use settings::{ErrorFile, ErrorSettings, Preset, Trace, Traced};
+
+use std::time::Duration;
 
 use crate::model::{Class, named_enum};
 
@@ -95,6 +97,14 @@ pub struct Policy {
     pub escalate_conflicts: Option<Escalation>,
     pub on_bad_batch: BadBatch,
     pub later_changes: LaterChanges,
+    /// Columns by which exceptions hold later changes, beside the row's own key.
+    pub stack_key: Vec<String>,
+    pub stack_limit: u64,
+    pub stack_keep: Duration,
+    pub wait: Duration,
+    pub no_aggregation: bool,
+    pub trace: Option<Trace>,
+    pub replay_every: Option<Duration>,
     pub stop_after: Option<u64>,
     pub stop_counts: StopCounts,
     pub max_per_batch: Option<u64>,
@@ -112,6 +122,7 @@ impl Policy {
     /// refused it, and that must make no difference beyond an exception that is superseded at once.
     pub fn skips_versions(&self) -> bool {
         self.mode != Mode::Transactional
+            && !self.no_aggregation
             && self.action(Class::Data) == Action::Log
             && self.later_changes == LaterChanges::Supersede
             && self.on_bad_batch == BadBatch::ApplyValid
@@ -121,7 +132,10 @@ impl Policy {
 
     /// Whether the records before a fault may commit before the rest of the batch has been tried.
     pub fn may_commit_part(&self) -> bool {
-        self.on_bad_batch == BadBatch::ApplyValid && self.max_per_batch.is_none() && self.stop_after.is_none()
+        self.on_bad_batch == BadBatch::ApplyValid
+            && !self.no_aggregation
+            && self.max_per_batch.is_none()
+            && self.stop_after.is_none()
     }
 
     pub fn checks_not_null(&self, target_wants_it: bool) -> bool {

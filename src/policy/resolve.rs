@@ -1,12 +1,13 @@
 //! Layers of settings into one policy, the later layer winning key by key.
 
 use std::fmt::Display;
+use std::time::Duration;
 
-use super::settings::{ErrorFile, NEVER, Threshold, actions_of};
+use super::settings::{ErrorFile, NEVER, Threshold, Trace, actions_of};
 use super::{
     Action, BadBatch, ErrorSettings, Escalation, LaterChanges, Mode, NotNullCheck, Policy, Preset, StopCounts,
 };
-use crate::model::{Class, named_enum};
+use crate::model::{Class, Period, named_enum};
 
 named_enum! {
     Layer {
@@ -20,9 +21,18 @@ named_enum! {
     }
 }
 
+const MAX_STACK_KEY: usize = 16;
 /// These hold for the whole task, so a table cannot set them.
-const TASK_KEYS: &[&str] =
-    &["undecodable", "stop_after", "stop_counts", "max_per_batch", "retry.attempts", "file"];
+const TASK_KEYS: &[&str] = &[
+    "undecodable",
+    "stop_after",
+    "stop_counts",
+    "max_per_batch",
+    "retry.attempts",
+    "file",
+    "stack.keep",
+    "replay_every",
+];
 
 #[derive(Clone, Copy)]
 pub struct Layers<'a> {
@@ -75,13 +85,23 @@ impl Layers<'_> {
         let actions: Vec<_> = Class::ALL.iter().map(|class| r.action(*class)).collect();
         let own = |class: &Class| (*class, actions[*class as usize]);
         let conflicts: Vec<_> = Class::ALL.iter().filter(|class| class.is_conflict()).map(own).collect();
+        let (stack_key, later_changes) = r.stack();
         let policy = Policy {
             mode: self.mode,
             check_not_null: r.pick("check_not_null", NotNullCheck::Endpoint, |s| s.check_not_null),
             escalate_data: r.escalation("data", Action::Suspend, &[own(&Class::Data)], |s| &s.escalate.data),
             escalate_conflicts: r.escalation("conflicts", Action::Log, &conflicts, |s| &s.escalate.conflicts),
             on_bad_batch: r.pick("on_bad_batch", BadBatch::ApplyValid, |s| s.on_bad_batch),
-            later_changes: r.pick("stack.later_changes", LaterChanges::Supersede, |s| s.stack.later_changes),
+            later_changes,
+            stack_key,
+            stack_limit: r.pick("stack.limit", 1_000_000, |s| s.stack.limit.map(|n| n.0)),
+            stack_keep: r.pick("stack.keep", Period(Duration::from_secs(7 * 86_400)), |s| s.stack.keep).0,
+            wait: r.pick("wait", Period(Duration::from_secs(60)), |s| s.wait).0,
+            no_aggregation: r.pick("no_aggregation", false, |s| s.no_aggregation),
+            trace: r.optional("trace", |trace: &Trace| trace.records.to_string(), |s| s.trace.clone()),
+            replay_every: r
+                .optional("replay_every", Period::to_string, |s| s.replay_every)
+                .map(|period| period.0),
             stop_after: r.limit("stop_after", "never", |s| s.stop_after.map(|n| n.0)),
             stop_counts: r.pick("stop_counts", StopCounts::All, |s| s.stop_counts),
             max_per_batch: r.limit("max_per_batch", "no limit", |s| s.max_per_batch.map(|n| n.0)),
@@ -133,6 +153,38 @@ impl Resolver<'_> {
         let limit = Some(limit).filter(|limit| *limit != NEVER);
         self.show(key, limit.map_or(unset.into(), |limit| limit.to_string()), layer);
         limit
+    }
+
+    fn optional<T>(
+        &mut self,
+        key: &str,
+        text: fn(&T) -> String,
+        get: impl Fn(&ErrorSettings) -> Option<T>,
+    ) -> Option<T> {
+        let (value, layer) = self.find(key, get).unzip();
+        self.show(key, value.as_ref().map_or("off".into(), text), layer.unwrap_or(Layer::Default));
+        value
+    }
+
+    /// A change of another row cannot absorb an exception, so `stack.key` implies `hold`.
+    fn stack(&mut self) -> (Vec<String>, LaterChanges) {
+        const LATER: &str = "stack.later_changes";
+        let Some((key, layer)) =
+            self.find("stack.key", |s| s.stack.key.clone()).filter(|(key, _)| !key.is_empty())
+        else {
+            return (Vec::new(), self.pick(LATER, LaterChanges::Supersede, |s| s.stack.later_changes));
+        };
+        if key.len() > MAX_STACK_KEY {
+            self.object("stack.key", layer, &format!("it may have at most {MAX_STACK_KEY} columns"));
+        }
+        if let Some((LaterChanges::Supersede, own)) =
+            self.find(LATER, |s| s.stack.later_changes).filter(|(_, own)| *own >= layer)
+        {
+            self.object(LATER, own, "`stack.key` implies `hold`: remove one of them");
+        }
+        self.show("stack.key", key.join(", "), layer);
+        self.show(LATER, LaterChanges::Hold, layer);
+        (key, LaterChanges::Hold)
     }
 
     fn action(&mut self, class: Class) -> Action {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::{Action, BadBatch, LaterChanges, NotNullCheck, StopCounts};
-use crate::model::{Bounded, Class, named_enum};
+use crate::model::{Bounded, Class, Period, Step, named_enum};
 
 pub const NEVER: u64 = i32::MAX as u64;
 
@@ -26,6 +26,10 @@ pub struct ErrorSettings {
     pub escalate: Escalate,
     pub on_bad_batch: Option<BadBatch>,
     pub stack: Stack,
+    pub wait: Option<Period>,
+    pub no_aggregation: Option<bool>,
+    pub trace: Option<Trace>,
+    pub replay_every: Option<Period>,
     pub stop_after: Option<Bounded<0, NEVER>>,
     pub stop_counts: Option<StopCounts>,
     pub max_per_batch: Option<Bounded<0, NEVER>>,
@@ -49,6 +53,27 @@ pub struct Threshold {
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Stack {
     pub later_changes: Option<LaterChanges>,
+    pub key: Option<Vec<String>>,
+    pub limit: Option<Bounded<1, NEVER>>,
+    pub keep: Option<Period>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Trace {
+    /// All of them if none is named.
+    pub steps: Vec<Step>,
+    pub records: Traced,
+    pub keep: Option<Period>,
+}
+
+named_enum! {
+    #[derive(Default)]
+    Traced {
+        #[default]
+        Errors = "errors",
+        All = "all",
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -87,7 +112,7 @@ impl Preset {
             Self::Tibco => ErrorSettings { on_bad_batch: Some(BadBatch::RejectBulk), ..none },
             Self::Sap => ErrorSettings {
                 on_bad_batch: Some(BadBatch::Cancel),
-                stack: Stack { later_changes: Some(LaterChanges::Hold) },
+                stack: Stack { later_changes: Some(LaterChanges::Hold), ..Stack::default() },
                 ..none
             },
         }

@@ -89,7 +89,8 @@ impl Source for Dump {
         Ok(partitions.iter().map(|partition| (partition.clone(), self.extents[partition].clone())).collect())
     }
 
-    fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<()> {
+    /// A dump that does not fit is refused, which leaves the task as it was.
+    fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<Option<String>> {
         let mut overlapping = BTreeMap::new();
         for (partition, cursor, extent) in
             cursors.iter().filter_map(|(p, cursor)| Some((p, cursor, extents.get(p)?)))
@@ -129,12 +130,11 @@ impl Source for Dump {
                 overlapping.remove(&record.origin.partition);
             }
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// Its lines are in the order of production.
-    fn unordered_topics(&self) -> Result<BTreeSet<Arc<str>>> {
-        Ok(BTreeSet::new())
+    fn confirm(&self, _: &Extents) -> Result<()> {
+        Ok(())
     }
 
     fn open(&self, from: &BTreeMap<Partition, i64>) -> Result<Box<dyn Feed>> {

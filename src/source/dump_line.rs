@@ -102,6 +102,7 @@ pub fn record(line: &[u8], origin: Origin) -> Result<Record, String> {
         value: bytes(contents.payload.flatten(), contents.payload_base64.flatten(), "payload_base64")?
             .map(Value::from),
         headers: Headers(headers.into()),
+        correction: None,
     })
 }
 

@@ -1,12 +1,12 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Extents, Feed, Source, Start};
 use crate::format::Decoder;
 use crate::kafka::{Cluster, Moment, Polled, Result, Subscription, Tail};
-use crate::ledger::{Cursors, Log};
-use crate::model::{Failure, Partition, Record};
+use crate::ledger::{Cursor, Cursors, Log};
+use crate::model::{Extent, Failure, Partition, Record};
 
 pub struct KafkaSource {
     pub cluster: Arc<Cluster>,
@@ -90,17 +90,16 @@ impl Source for KafkaSource {
         self.cluster.extents(partitions)
     }
 
-    fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<()> {
-        for (partition, cursor, extent) in
-            cursors.iter().filter_map(|(p, cursor)| Some((p, cursor, extents.get(p)?)))
-        {
-            let (offset, lowest) = (cursor.position.offset, cursor.lowest());
-            let gap = if cursor.topic_id != extent.topic_id && !cursor.topic_id.is_empty() {
+    fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<Option<String>> {
+        let gap = |(partition, cursor): (&Partition, &Cursor)| {
+            let (extent, offset) = (extents.get(partition)?, cursor.position.offset);
+            let what = if !cursor.is_in(extent) {
                 format!(
-                    "the topic has been deleted and made again; of the old one, offsets from {lowest} on were not read"
+                    "the topic has been deleted and made again, and the old one was read only up to offset {}",
+                    cursor.lowest()
                 )
-            } else if lowest < extent.first {
-                format!("offsets {lowest} to {} were deleted before they were applied", extent.first - 1)
+            } else if offset < extent.first {
+                format!("offsets {offset} to {} were deleted before they were applied", extent.first - 1)
             } else if offset > extent.end {
                 format!(
                     "it ends at offset {}, though offsets up to {} have been applied",
@@ -108,20 +107,22 @@ impl Source for KafkaSource {
                     offset - 1
                 )
             } else {
-                continue;
+                return None;
             };
-            return Err(Failure::Fatal(format!("cannot go on in {partition}: {gap}")));
-        }
-        Ok(())
+            Some(format!(
+                "cannot go on in {partition}: {what}. To go on from what Kafka has now, use `sluicegate reload --from earliest`"
+            ))
+        };
+        Ok(cursors.iter().find_map(gap))
     }
 
-    fn unordered_topics(&self) -> Result<BTreeSet<Arc<str>>> {
-        Ok(self
-            .partitions()?
-            .into_iter()
-            .filter(|partition| partition.index > 0)
-            .map(|partition| partition.topic)
-            .collect())
+    /// A consumer goes on at its old offset in a topic that has been made again, and says nothing.
+    fn confirm(&self, extents: &Extents) -> Result<()> {
+        let ids = self.cluster.topic_ids(extents.keys())?;
+        let is_same = |(partition, extent): (&Partition, &Extent)| {
+            ids.get(&*partition.topic).map_or("", String::as_str) == extent.topic_id
+        };
+        extents.iter().all(is_same).then_some(()).ok_or(Failure::Stale)
     }
 
     fn open(&self, from: &BTreeMap<Partition, i64>) -> Result<Box<dyn Feed>> {

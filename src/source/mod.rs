@@ -5,8 +5,7 @@ mod dump_line;
 mod kafka;
 mod settings;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use dump::Dump;
@@ -29,11 +28,11 @@ pub trait Source: Send + Sync {
 
     fn extents(&self, partitions: &[Partition]) -> Result<Extents>;
 
-    /// Refuses cursors from which reading would leave a gap, or that belong to other records.
-    fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<()>;
+    /// The gap that reading from these cursors would leave, if there is one.
+    fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<Option<String>>;
 
-    /// The topics whose partitions it delivers in no order against each other.
-    fn unordered_topics(&self) -> Result<BTreeSet<Arc<str>>>;
+    /// Fails as `Stale` if what has just been read may be from other topics than these.
+    fn confirm(&self, extents: &Extents) -> Result<()>;
 
     fn open(&self, from: &BTreeMap<Partition, i64>) -> Result<Box<dyn Feed>>;
 }

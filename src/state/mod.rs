@@ -3,7 +3,7 @@
 
 mod folder;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
@@ -30,6 +30,11 @@ impl State {
     /// A store that cannot be read whole is set aside, and a new one takes its place.
     pub fn open(folder: &Folder) -> Result<Self> {
         let path = folder.path().join("sled");
+        // The lock of a member that this process has just ended takes a moment to go.
+        let is_locked = || std::fs::File::open(path.join("db")).is_ok_and(|file| file.try_lock().is_err());
+        (0..100)
+            .take_while(|_| is_locked())
+            .for_each(|_| std::thread::sleep(std::time::Duration::from_millis(50)));
         // sled can panic on a file that has been cut short.
         if let Ok(Ok(state)) = std::panic::catch_unwind(|| Self::read(&path)) {
             return Ok(state);
@@ -77,8 +82,8 @@ impl State {
         Ok(())
     }
 
-    pub fn is_held(&self, table: &str) -> Result<bool> {
-        self.holds.contains_key(encode(&table)).map_err(failure)
+    pub fn held(&self) -> Result<BTreeSet<String>> {
+        Ok(entries::<String, HoldKind>(&self.holds)?.into_iter().map(|(table, _)| table).collect())
     }
 
     /// The group's counts in the current run, by table.

@@ -66,6 +66,7 @@ pub trait Target: Send {
     /// Once it has returned, the transaction is durable.
     async fn commit(&mut self) -> Result<()>;
 
+    /// It does nothing if no transaction is open.
     async fn rollback(&mut self) -> Result<()>;
 
     /// Opens a part of the transaction that may be refused. Attempts nest.

@@ -47,6 +47,8 @@ pub struct Query<'a> {
     pub columns: Vec<usize>,
     /// Each of these columns must hold one of its values.
     pub filter: Vec<(usize, Vec<Cell>)>,
+    /// This integer column must be less than the number.
+    pub below: Option<(usize, i64)>,
     pub order: Vec<usize>,
     pub limit: Option<usize>,
 }
@@ -57,6 +59,7 @@ impl<'a> Query<'a> {
             table,
             columns: (0..table.columns.len()).collect(),
             filter: vec![],
+            below: None,
             order: vec![],
             limit: None,
         }

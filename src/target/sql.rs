@@ -122,8 +122,9 @@ pub fn select<D: Dialect>(query: &Query, counting: bool) -> String {
     let among = |(parameter, (column, values)): (usize, &(usize, Vec<Cell>))| {
         D::among(&table.columns[*column], parameter, values.len())
     };
-    let filter =
-        (!query.filter.is_empty()).then(|| list(query.filter.iter().enumerate().map(among), " AND "));
+    let below = query.below.map(|(column, limit)| format!("{} < {limit}", column_list(table, &[column])));
+    let filter = Some(list(query.filter.iter().enumerate().map(among).chain(below), " AND "))
+        .filter(|all| !all.is_empty());
     [
         format!("SELECT {selected} FROM {}", table_name(&table.name)),
         clause("WHERE", filter),

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use regex::Regex;
@@ -12,7 +13,7 @@ use super::Topology;
 use super::document::Document;
 use crate::apply::{ApplySettings, Rulebook, TableRules, TableSettings};
 use crate::kafka::{
-    ControlSettings, DeadLetterSettings, KafkaSettings, OwnTopics, Subscription, is_topic_name,
+    ControlSettings, DeadLetterSettings, KafkaSettings, OwnTopics, Payload, Subscription, is_topic_name,
 };
 use crate::ledger::Ledger;
 use crate::policy::{ErrorSettings, Layer, Layers, Mode};
@@ -43,7 +44,7 @@ pub fn resolve(mut file: File, document: &mut Document) -> Option<Topology> {
     let folder = document.folder().to_owned();
     let name = name(&file, document);
     let rulebook = rulebook(&mut file, document);
-    let own_topics = own_topics(&name, &file, document);
+    let own_topics = own_topics(&name, &file, &rulebook, document);
     let state_dir = folder.join(file.state_dir.as_deref().unwrap_or(Path::new(".sluicegate")));
     let error_file = rulebook.task_policy().file.as_ref().map(|file| {
         let default_name = || format!("{name}_error.csv");
@@ -130,6 +131,21 @@ fn rulebook(file: &mut File, document: &mut Document) -> Rulebook {
             };
             document.object(&[section, objection.key.split('.').collect()].concat(), &objection.reason);
         }
+        if let Some(field) =
+            settings.columns.drop.iter().find(|field| settings.columns.rename.contains_key(*field))
+        {
+            document.object(&["tables", name, "columns", "drop"], &format!("`{field}` is renamed too"));
+        }
+        for (rule, _) in settings
+            .references
+            .iter()
+            .filter(|(_, r)| r.columns.is_empty() || ![0, r.columns.len()].contains(&r.to.len()))
+        {
+            document.object(
+                &["tables", name, "references", rule],
+                "it needs some `columns`, and as many in `to` if that is given",
+            );
+        }
         if let Some(into) = &settings.into {
             check_template(into, &["tables", name, "into"], document);
         }
@@ -151,8 +167,16 @@ fn check_template(template: &str, path: &[&str], document: &mut Document) {
     }
 }
 
-fn own_topics(name: &str, file: &File, document: &mut Document) -> OwnTopics {
-    let topics = OwnTopics::new(name, file.dead_letters.clone(), file.control.clone());
+fn own_topics(name: &str, file: &File, rulebook: &Rulebook, document: &mut Document) -> OwnTopics {
+    let traces = rulebook.policies().filter_map(|policy| policy.trace.as_ref());
+    let keep = traces.map(|trace| trace.keep.map_or(Duration::from_secs(86_400), |keep| keep.0)).min();
+    let topics = OwnTopics::new(name, file.dead_letters.clone(), file.control.clone(), keep);
+    if keep.is_some() && topics.payload == Payload::None {
+        document.object(
+            &["dead_letters", "payload"],
+            "this keeps row data out of Kafka, and `trace` would put it there",
+        );
+    }
     let letters = topics.letters_of("table");
     for (path, topic) in [
         (["dead_letters", "topic"], &letters),

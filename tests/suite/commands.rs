@@ -160,11 +160,70 @@ fn a_trigger_that_rolls_back_takes_only_its_own_row() {
 }
 
 #[test]
-fn an_error_that_is_not_known_stops_the_task_and_rejects_nothing() {
+fn an_error_that_is_not_known_stops_the_task_at_its_record_and_rejects_nothing() {
+    let (database, task, records) = set_up("errors: { truncation: ignore }");
+    database
+        .execute("CREATE TRIGGER broken BEFORE INSERT ON items WHEN new.id = 3 BEGIN SELECT json('{'); END");
+    assert_says(&task.run_dump(&records).exits(3).stderr, &["cdc.public.items:0:2", "malformed JSON"]);
+    assert_eq!(
+        (database.query("SELECT id FROM items"), task.open_exceptions().len()),
+        (vec![vec!["1".into()]], 0)
+    );
+    task.call("resume --skip").exits(0);
+    task.run_dump(&records).exits(0);
+    assert_eq!(task.open_exceptions()[0]["code"], "unknown_error");
+}
+
+#[test]
+fn an_exception_is_shown_edited_tried_and_replayed() {
     let (database, task, records) = set_up("");
-    database.execute("CREATE TRIGGER broken BEFORE INSERT ON items BEGIN SELECT json('{'); END");
-    assert_says(&task.run_dump(&records).exits(3).stderr, &["outlasted its retries", "malformed JSON"]);
-    assert_eq!(task.open_exceptions().len(), 0);
+    task.run_dump(&records).exits(0);
+    let id = task.open_exceptions()[0]["id"].as_str().unwrap().to_owned();
+    let call = |verb: &str, rest: &[&str]| {
+        Output::of(
+            sluicegate().current_dir(&task.folder).args(["exceptions", verb, "task.yaml", &id]).args(rest),
+        )
+    };
+    let shown = call("show", &[]).exits(0).stdout;
+    assert_says(&shown, &["After transform", r#""v":"secret""#, "check, as truncation", "Widen the column"]);
+    assert_says(&call("replay", &[]).exits(0).stdout, &["Replayed: 0. Still open: 1.", "too many"]);
+    assert_says(&call("edit", &["--set", "w=1"]).exits(2).stderr, &["no column `w`", "id, v"]);
+    call("edit", &["--set", "v=ok"]).exits(0);
+    assert_says(&call("replay", &["--dry-run"]).exits(0).stdout, &["Would be replayed: 1"]);
+    assert_eq!(database.query("SELECT v FROM items WHERE id = 2").len(), 0);
+    for expected in ["Replayed: 1", "Replayed: 0"] {
+        assert_says(&call("replay", &[]).exits(0).stdout, &[expected]);
+    }
+    assert_eq!(database.query("SELECT v FROM items WHERE id = 2"), [["ok"]]);
+    assert_says(
+        &call("show", &["--json"]).exits(0).stdout,
+        &[r#""state":"replayed""#, r#"\"v\":\"secret\""#, r#""edited":{"v":"ok"}"#],
+    );
+    assert_says(&call("replay", &["xmisspelt"]).exits(1).stderr, &["no exception `xmisspelt`"]);
+    task.call("exceptions discard").exits(2);
+}
+
+#[test]
+fn erase_leaves_nothing_of_a_row_in_the_ledger_or_the_error_file() {
+    let (database, task, mut records) = set_up("errors: { file: { directory: ., name: bad.csv } }");
+    records.extend(
+        [(2, "secret again"), (4, "unrelated")]
+            .map(|(id, v)| Sent::change("u", "items", json!({"id": id, "v": v}))),
+    );
+    task.run_dump(&records).exits(0);
+    let said = task.call("exceptions erase --table items --key 2").exits(0).stdout;
+    assert_says(&said, &["2 exceptions", "2 lines", "the topic `cdc.public.items`"]);
+    task.run_dump(&records).exits(0);
+    let ledger = database.query("SELECT row_key, message, instr(records, CAST('secret' AS blob)) FROM sluicegate_parked ORDER BY record_offset");
+    assert_eq!(ledger[..2], [["null", "erased", "0"]; 2]);
+    let file = std::fs::read_to_string(task.path("bad.csv")).unwrap();
+    assert!(
+        !file.contains("secret")
+            && file.contains("unrelated")
+            && crate::error_file::read(&task.path("bad.csv")).len() == 3,
+        "{file}"
+    );
+    assert_eq!(task.open_exceptions().len(), 1);
 }
 
 #[test]

@@ -93,3 +93,18 @@ fn a_dump_can_come_from_standard_input() {
     Output::of(sluicegate().args(["run", "--input", "-"]).arg(task.path("task.yaml")).stdin(input)).exits(0);
     assert_eq!(stored(&database), "ab");
 }
+
+#[test]
+fn a_table_that_a_later_dump_cannot_catch_up_stays_suspended() {
+    let (database, task) = set_up();
+    let records = [json!({"v": "a", "w": 1}), json!({"v": "b"})].map(|row| Sent::change("c", "events", row));
+    run(&task, dump(&records[..1])).exits(4);
+    database.execute("ALTER TABLE events ADD w int");
+    assert_says(
+        &run(&task, from_line(&dump(&records), 1)).exits(4).stderr,
+        &["offsets 0 to 0", "not in the dump"],
+    );
+    assert_eq!(stored(&database), "");
+    run(&task, dump(&records)).exits(0);
+    assert_eq!(database.query("SELECT v FROM events ORDER BY v"), [["a"], ["b"]]);
+}

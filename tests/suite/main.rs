@@ -5,6 +5,7 @@ mod commands;
 mod dumps;
 mod error_file;
 mod one_at_a_time;
+mod recovery;
 mod scenario;
 #[cfg(feature = "servers")]
 mod servers;

@@ -155,6 +155,8 @@ pub fn holds<D: Database>(seeds: std::ops::Range<u64>, new_database: impl Fn() -
         ] {
             model.actions.insert(class, rng.choice(choices).unwrap());
         }
+        // With a wait, a refused change may land later, which `recovery` covers.
+        model.actions.insert("wait", "0s");
         let changes = history(rng);
         (0..).zip(&changes).for_each(|(offset, change)| model.apply(offset, change.clone()));
         let (records, settings): (Vec<_>, _) =

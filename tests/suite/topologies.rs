@@ -62,6 +62,13 @@ fn contradictions_are_refused_with_the_line_and_the_reason() {
         ("source: { brokers: b, topics: ['^(a'] }", "not a valid pattern"),
         ("source: { brokers: b, topics: [t.dlq] }", "own topics"),
         ("source: { brokers: b }", "source.topics: this is missing"),
+        ("tables: { a: { where: 'n = 1' } }", "not a valid expression"),
+        ("tables: { a: { assert: { b: 'sqrt(n) > 1' } } }", "no function `sqrt`"),
+        ("errors: { stack: { key: [a], later_changes: supersede } }", "implies `hold`"),
+        (
+            "dead_letters: { payload: none }\nerrors: { trace: { records: all } }",
+            "keeps row data out of Kafka",
+        ),
         ("name: again", "already set on line 1"),
     ] {
         assert_says(&check(format!("{START}{text}")).exits(2).stderr, &["t.yaml:3:", said]);

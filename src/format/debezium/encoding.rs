@@ -163,7 +163,7 @@ impl Encoding {
             Self::Days => Type::Date,
             Self::Time { unit } => Type::Time { digits: digits(unit) },
             Self::Timestamp { unit } => Type::Timestamp { digits: digits(unit), zone: Zone::Without },
-            Self::Duration { unit } => Type::Interval { digits: digits(unit) },
+            Self::Duration { unit } => Type::interval(digits(unit)),
             Self::IsoInstant => Type::Timestamp { digits: 6, zone: Zone::With },
             Self::Array(items) => Type::Array(items.kind().into()),
         }

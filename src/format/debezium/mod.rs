@@ -12,6 +12,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 pub use encoding::{Encoding, Reading};
 
@@ -41,6 +42,8 @@ struct Source<'a> {
     schema: Option<Text<'a>>,
     #[serde(borrow)]
     table: Option<Text<'a>>,
+    #[serde(borrow)]
+    snapshot: Option<&'a RawValue>,
 }
 
 #[derive(Default)]
@@ -61,6 +64,7 @@ struct TopicMemory {
 struct Heading {
     operation: Operation,
     table: Option<Arc<SourceTable>>,
+    is_amid_snapshot: bool,
 }
 
 impl Decoder for Debezium {
@@ -76,21 +80,16 @@ impl Decoder for Debezium {
         };
         let key = record.key.as_ref().map_or(Ok(None), |key| memory.key(key));
         match (record.value.as_ref().map_or(Ok(None), |value| memory.value(value)), key) {
-            (Err(unreadable), _) => unreadable.into_content("value"),
+            (Err(unreadable), key) => unreadable.into_content("value", key.ok().flatten()),
             // The images hold the key too, so a key in another notation does no harm here.
             (Ok(Some(Content::Change(change))), key) => {
-                Content::Change(Change { key: key.ok().flatten(), ..change })
+                let twin_key = memory.twin_key(record, change.operation).map(Box::new);
+                Content::Change(Change { key: key.ok().flatten(), twin_key, ..change })
             }
             (Ok(Some(content)), _) => content,
-            (Ok(None), Err(unreadable)) => unreadable.into_content("key"),
+            (Ok(None), Err(unreadable)) => unreadable.into_content("key", None),
             (Ok(None), Ok(None)) => Content::Nothing,
-            (Ok(None), Ok(key)) => Content::Change(Change {
-                table: None,
-                operation: Operation::Tombstone,
-                key,
-                before: None,
-                after: None,
-            }),
+            (Ok(None), Ok(key)) => Content::Change(Change::tombstone(key)),
         }
     }
 }
@@ -106,13 +105,27 @@ impl TopicMemory {
         schema.image(&payload, &members).map(Some)
     }
 
+    /// A key change comes as a delete and an insert, each with the other's key in a header.
+    fn twin_key(&mut self, record: &Record, operation: Operation) -> Option<Image> {
+        let header = match operation {
+            _ if record.headers.0.is_empty() => return None,
+            Operation::Delete => record.headers.get("__debezium.newkey")?,
+            Operation::Insert => record.headers.get("__debezium.oldkey")?,
+            _ => return None,
+        };
+        let (twin, _) = self.keys.open(&header.into()).ok()??;
+        // A header seldom has a schema, and the record's own key has the one that it needs.
+        let (_, schema) = self.keys.open(&record.key.clone()?.into()).ok()??;
+        schema.image(&twin, &serde_json::from_str(&twin).ok()?).ok()
+    }
+
     /// `None` when the value is null.
     fn value(&mut self, value: &Value) -> Result<Option<Content>, Unreadable> {
         let Some((payload, schema)) = self.values.open(value)? else { return Ok(None) };
         let split = split(&payload);
         let trailer = split.as_ref().map(|(.., trailer)| *trailer);
         let known = trailer.and_then(|trailer| self.trailers.recognise(trailer).cloned());
-        let (before, after, Heading { operation, table }) = match split.zip(known) {
+        let (before, after, Heading { operation, table, is_amid_snapshot }) = match split.zip(known) {
             Some(((before, after, _), heading)) => (before, after, heading),
             None => {
                 let envelope: Envelope = serde_json::from_str(&payload)?;
@@ -120,7 +133,16 @@ impl TopicMemory {
                     return Ok(Some(Content::Nothing));
                 };
                 let names = envelope.source.as_ref().map_or([""; 3], Source::names);
-                let heading = Heading { operation, table: table(&mut self.tables, names) };
+                let snapshot = envelope
+                    .source
+                    .as_ref()
+                    .and_then(|source| source.snapshot)
+                    .map(|flag| flag.get().trim_matches('"'));
+                let is_amid_snapshot = matches!(
+                    snapshot,
+                    Some("true" | "first" | "first_in_data_collection" | "last_in_data_collection")
+                );
+                let heading = Heading { operation, table: table(&mut self.tables, names), is_amid_snapshot };
                 trailer.inspect(|trailer| self.trailers.learn(trailer, &names, heading.clone()));
                 (envelope.before, envelope.after, heading)
             }
@@ -130,7 +152,15 @@ impl TopicMemory {
         if after.is_none() && !operation.removes() && operation != Operation::Truncate {
             return Err("has no `after` row".into());
         }
-        Ok(Some(Content::Change(Change { table, operation, key: None, before, after })))
+        Ok(Some(Content::Change(Change {
+            table,
+            operation,
+            key: None,
+            before,
+            after,
+            twin_key: None,
+            is_amid_snapshot,
+        })))
     }
 }
 

@@ -3,19 +3,20 @@
 use tokio_postgres::types::Type as Parameter;
 use tokio_postgres::{Client, Error, Row};
 
-use crate::model::{Case, Column, Table, TableName, Type, Unique, Zone};
+use crate::model::{Case, Column, Relation, Table, TableName, Type, Unique, Zone, time};
 
 const TABLES: &str = "
     SELECT nullif(n.nspname, current_schema())::text, c.relname::text
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'";
 
-/// Any DDL gives a catalog row a new `xmin`, or adds or removes one.
+/// Any DDL gives a catalog row a new `xmin`, or adds or removes one. A foreign key to a table shows in its triggers.
 const VERSIONS: &str = "
     SELECT c.oid, c.oid || md5(concat_ws('/',
         (SELECT string_agg(xmin::text, ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
         (SELECT sum(xmin::text::bigint) FROM pg_index WHERE indrelid = c.oid),
         (SELECT sum(xmin::text::bigint) FROM pg_constraint WHERE conrelid = c.oid),
+        (SELECT sum(xmin::text::bigint) FROM pg_trigger WHERE tgrelid = c.oid),
         (SELECT sum(xmin::text::bigint) FROM pg_enum)))
     FROM unnest($1, $2) WITH ORDINALITY AS wanted(schema, name, n)
     LEFT JOIN pg_namespace s ON s.nspname = coalesce(wanted.schema::name, current_schema())
@@ -57,6 +58,22 @@ const CONSTRAINTS: &str = "
     LEFT JOIN pg_namespace n ON n.oid = parent.relnamespace
     WHERE k.conrelid = $1 ORDER BY k.oid";
 
+/// Both ways: a table that refers to itself has a row for each.
+const RELATIONS: &str = "
+    SELECT side.is_child, nullif(n.nspname, current_schema())::text AS schema, other.relname::text AS name,
+           k.confdeltype IN ('c', 'n', 'd') AS cascades,
+           ARRAY(SELECT attname::text FROM unnest(side.own) WITH ORDINALITY AS part(number, place)
+                 JOIN pg_attribute ON attrelid = $1 AND attnum = number ORDER BY place) AS columns,
+           ARRAY(SELECT attname::text FROM unnest(side.others) WITH ORDINALITY AS part(number, place)
+                 JOIN pg_attribute ON attrelid = other.oid AND attnum = number ORDER BY place) AS other_columns
+    FROM pg_constraint k,
+         LATERAL (VALUES (true, conrelid, confrelid, conkey, confkey), (false, confrelid, conrelid, confkey, conkey))
+             AS side(is_child, this, that, own, others)
+    JOIN pg_class other ON other.oid = side.that JOIN pg_namespace n ON n.oid = other.relnamespace
+    WHERE k.contype = 'f' AND k.conparentid = 0 AND side.this = $1
+      AND has_table_privilege(other.oid, 'SELECT') AND NOT row_security_active(other.oid)
+    ORDER BY k.oid, side.is_child";
+
 pub async fn list(client: &Client) -> Result<Vec<TableName>, Error> {
     let rows = client.query_typed(TABLES, &[]).await?;
     Ok(rows.iter().map(|row| TableName { schema: row.get(0), name: row.get(1) }).collect())
@@ -82,7 +99,8 @@ pub async fn describe(client: &Client, name: &TableName) -> Result<Option<Table>
     let identity = identify(client, &[name]).await?.remove(0);
     let Some(oid) = identity.get::<_, Option<u32>>(0) else { return Ok(None) };
     let ask = |sql| async move { client.query_typed(sql, &[(&oid, Parameter::OID)]).await };
-    let (columns, uniques, constraints) = tokio::try_join!(ask(COLUMNS), ask(UNIQUES), ask(CONSTRAINTS))?;
+    let (columns, uniques, constraints, relations) =
+        tokio::try_join!(ask(COLUMNS), ask(UNIQUES), ask(CONSTRAINTS), ask(RELATIONS))?;
     let indexes = |numbers: Vec<i16>| -> Vec<usize> {
         let index = |number| columns.iter().position(|column| column.get::<_, i16>("attnum") == number);
         numbers.into_iter().filter_map(index).collect()
@@ -115,6 +133,16 @@ pub async fn describe(client: &Client, name: &TableName) -> Result<Option<Table>
         }
         let parent = row.get::<_, Option<_>>("parent");
         table.parents.extend(parent.map(|name| TableName { schema: row.get("parent_schema"), name }));
+    }
+    for row in relations {
+        let other = TableName { schema: row.get("schema"), name: row.get("name") };
+        let relation = Relation {
+            other,
+            columns: row.get("columns"),
+            other_columns: row.get("other_columns"),
+            cascades: row.get("cascades"),
+        };
+        if row.get("is_child") { &mut table.foreign_keys } else { &mut table.referrers }.push(relation);
     }
     Ok(Some(table))
 }
@@ -154,8 +182,8 @@ fn base_type(name: &str, modifier: Option<u32>) -> Type {
         "money" => Type::Decimal { limits: Some((19, 2)) },
         "text" | "varchar" => text(limit, false),
         "bpchar" => text(limit, true),
-        "char" => text(Some(1), false),
-        "name" => text(Some(63), false),
+        "char" => Type::ShortText { bytes: 1 },
+        "name" => Type::ShortText { bytes: 63 },
         "citext" => Type::Text { length: None, padded: false, case: Case::Ignored },
         "bytea" => Type::Bytes,
         "uuid" => Type::Uuid,
@@ -165,7 +193,14 @@ fn base_type(name: &str, modifier: Option<u32>) -> Type {
         "time" => Type::Time { digits },
         "timestamp" => Type::Timestamp { digits, zone: Zone::Without },
         "timestamptz" => Type::Timestamp { digits, zone: Zone::With },
-        "interval" => Type::Interval { digits },
+        "timetz" => Type::ZonedTime { digits },
+        // The modifier's upper half has a bit for each field that is kept: 12 for seconds, 11 and 10 above it.
+        "interval" => match modifier.map_or(12, |modifier| (modifier >> 16).max(1).ilog2()) {
+            12.. => Type::interval(digits),
+            11 => Type::Interval { grain: 60 * time::SECOND },
+            10 => Type::Interval { grain: 3600 * time::SECOND },
+            _ => Type::Interval { grain: i128::MAX },
+        },
         _ => Type::Other,
     }
 }

@@ -5,7 +5,7 @@ use std::error::Error as _;
 use tokio_postgres::Error;
 use tokio_postgres::error::DbError;
 
-use crate::model::{Class, Constraint, Failure, Fault, Step, Table};
+use crate::model::{Class, Failure, Fault, Need, Step, Table};
 
 /// For statements that carry no rows.
 pub fn failure(error: Error) -> Failure {
@@ -19,9 +19,8 @@ pub fn failure(error: Error) -> Failure {
 }
 
 pub fn refusal(error: Error, table: &Table) -> Failure {
-    let Some((db, fault)) = error.as_db_error().and_then(|db| Some((db, fault(db)?))) else {
-        return failure(error);
-    };
+    let Some(db) = error.as_db_error().filter(|db| !is_outage(db)) else { return failure(error) };
+    let Some(fault) = fault(db) else { return unknown(db) };
     let by_constraint = table.constraint_columns.iter().find(|(name, _)| db.constraint() == Some(name));
     let in_copy =
         |column: &&str| db.where_().is_some_and(|context| context.contains(&format!(", column {column}: ")));
@@ -33,7 +32,14 @@ pub fn refusal(error: Error, table: &Table) -> Failure {
 }
 
 pub fn deferred_refusal(error: Error) -> Failure {
-    error.as_db_error().and_then(fault).map_or_else(|| failure(error), Failure::from)
+    let Some(db) = error.as_db_error().filter(|db| !is_outage(db)) else { return failure(error) };
+    fault(db).map_or_else(|| unknown(db), Failure::from)
+}
+
+/// The server's message may quote a row, and this goes into logs and control events.
+fn unknown(error: &DbError) -> Failure {
+    let (code, routine) = (error.code().code(), error.routine().unwrap_or_default());
+    Failure::Unknown(format!("PostgreSQL gives the error {code} in {routine}; its own log has the message"))
 }
 
 pub fn describe(error: &Error) -> String {
@@ -54,8 +60,16 @@ fn is_outage(error: &DbError) -> bool {
 fn fault(error: &DbError) -> Option<Fault> {
     let code = error.code().code();
     let constraint = error.constraint().map(|name| format!(" `{name}`")).unwrap_or_default();
+    let of_table =
+        || Fault::new(Class::Table, Step::Write, code, format!("PostgreSQL says: {}", error.message()));
+    // A type's own parser may use any code for text that it cannot read.
+    let is_unreadable =
+        error.where_().is_some_and(|context| context.starts_with("COPY ") && context.contains(", column "));
     let (class, message) = match code {
-        _ if is_outage(error) => return None,
+        // A sequence has run out, which is no row's fault.
+        "2200H" => return Some(of_table()),
+        // Wraparound has this code too.
+        "54000" if !error.message().contains("size") && !error.message().contains("bytes") => return None,
         _ if error.routine() == Some("exec_stmt_raise") => (Class::Data, "a trigger refused the row".into()),
         "22001" | "22003" | "54000" => (Class::Truncation, "a value is too large for the target".into()),
         "23502" => (Class::Data, "a NOT NULL column would be NULL".into()),
@@ -64,29 +78,24 @@ fn fault(error: &DbError) -> Option<Fault> {
         _ if code.starts_with("23") || code == "44000" => {
             (Class::Data, format!("the row breaks the constraint{constraint}"))
         }
-        _ if code.starts_with("22") || code == "54001" => {
+        _ if code.starts_with("22") || code == "54001" || is_unreadable => {
             (Class::Data, "the target cannot take one of the values".into())
         }
         _ if code.starts_with("P0") => (Class::Data, "a trigger refused the row".into()),
         // These speak of names and privileges, never of values.
         "0A000" | "3F000" | "42501" | "42703" | "42804" | "42809" | "42846" | "42883" | "428C9" | "42P01" => {
-            return Some(Fault::new(
-                Class::Table,
-                Step::Write,
-                code,
-                format!("PostgreSQL says: {}", error.message()),
-            ));
+            return Some(of_table());
         }
         _ => return None,
     };
     let detail = error.detail().map(|detail| format!(". {detail}")).unwrap_or_default();
-    let constraint = match code {
-        "23505" => Some(Constraint::Unique),
-        "23503" | "23001" => Some(Constraint::ForeignKey),
+    let need = match code {
+        "23505" => Some(Need::FreeValue),
+        "23503" | "23001" => Some(Need::Parent),
         _ => None,
     };
     Some(Fault {
-        constraint,
+        need,
         detail: Some(error.message().to_owned() + &detail),
         ..Fault::new(class, Step::Write, code, message)
     })

@@ -3,15 +3,20 @@
 use rusqlite::{Connection, Result, Row};
 
 use super::values::Affinity;
-use crate::model::{Case, Column, Table, TableName, Type, Unique, Zone};
+use crate::model::{Case, Column, Relation, Table, TableName, Type, Unique, Zone};
 
 const TABLES: &str =
     "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\'";
 const COLUMNS: &str = r#"SELECT name, type, "notnull", hidden, pk FROM pragma_table_xinfo(?) ORDER BY cid"#;
 const UNIQUES: &str = r#"SELECT name, origin = 'pk', partial FROM pragma_index_list(?) WHERE "unique""#;
 const INDEX_PARTS: &str = "SELECT cid, coll = 'NOCASE' COLLATE NOCASE FROM pragma_index_xinfo(?) WHERE key";
-const PARENTS: &str = r#"SELECT DISTINCT s.name FROM pragma_foreign_key_list(?) k
-                         JOIN sqlite_schema s ON s.name = k."table" COLLATE NOCASE"#;
+/// A row for each column of each foreign key. One that names no column in its parent means the primary key.
+const RELATIONS: &str = r#"
+    SELECT child.name, parent.name, k.id, k.on_delete NOT IN ('NO ACTION', 'RESTRICT'), k."from",
+           coalesce(k."to", (SELECT name FROM pragma_table_info(parent.name) WHERE pk = k.seq + 1), '')
+    FROM sqlite_schema child, pragma_foreign_key_list(child.name) k
+    JOIN sqlite_schema parent ON parent.name = k."table" COLLATE NOCASE AND parent.type = 'table'
+    WHERE child.type = 'table' AND ? IN (child.name, parent.name) ORDER BY child.name, k.id, k.seq"#;
 
 pub fn list(connection: &Connection) -> Result<Vec<TableName>> {
     connection.prepare(TABLES)?.query_map([], table_name)?.collect()
@@ -33,7 +38,30 @@ pub fn describe(connection: &Connection, name: &TableName) -> Result<Option<Tabl
     let mut table =
         Table::new(name.clone(), columns.into_iter().map(|(column, _)| column).collect(), primary_key);
     table.version = version;
-    table.parents = rows(connection, PARENTS, &name.name, table_name)?;
+    let parts = rows(connection, RELATIONS, &name.name, |row| {
+        <(String, String, i64, bool, String, String)>::try_from(row)
+    })?;
+    for key in parts.chunk_by(|a, b| (&a.0, a.2) == (&b.0, b.2)) {
+        let (child, parent, _, cascades, ..) = key[0].clone();
+        let (from, to): (Vec<_>, Vec<_>) = key.iter().map(|part| (part.4.clone(), part.5.clone())).unzip();
+        if child == name.name {
+            table.parents.push(TableName::bare(&parent));
+            table.foreign_keys.push(Relation {
+                other: TableName::bare(&parent),
+                columns: from.clone(),
+                other_columns: to.clone(),
+                cascades,
+            });
+        }
+        if parent == name.name {
+            table.referrers.push(Relation {
+                other: TableName::bare(&child),
+                columns: to,
+                other_columns: from,
+                cascades,
+            });
+        }
+    }
     for unique in rows(connection, UNIQUES, &name.name, |row| <(String, bool, bool)>::try_from(row))? {
         let (index, is_primary, is_partial) = unique;
         let parts = rows(connection, INDEX_PARTS, &index, |row| <(i64, bool)>::try_from(row))?;
@@ -98,7 +126,7 @@ fn declared_type(declared: &str) -> Type {
         "timestamp" | "datetime" => Type::Timestamp { digits, zone: Zone::Either },
         "timestamptz" | "timestamp with time zone" => Type::Timestamp { digits, zone: Zone::With },
         "timestamp without time zone" => Type::Timestamp { digits, zone: Zone::Without },
-        "interval" => Type::Interval { digits },
+        "interval" => Type::interval(digits),
         _ => match Affinity::of(declared) {
             Affinity::Text => Type::Text { length: first, padded: false, case: Case::Matters },
             Affinity::Real => Type::Float64,

@@ -2,7 +2,7 @@
 
 use rusqlite::{Error, ErrorCode, ffi};
 
-use crate::model::{Class, Constraint, Failure, Fault, Step, Table};
+use crate::model::{Class, Failure, Fault, Need, Step, Table};
 
 pub fn failure(error: Error) -> Failure {
     use ErrorCode::*;
@@ -35,7 +35,7 @@ pub fn refusal(error: Error, table: &Table) -> Failure {
     let is_named = |column: &&String| detail.ends_with(&format!(": {}.{column}", table.name.name));
     let column = table.columns.iter().map(|column| &column.name).find(is_named).cloned();
     Fault {
-        constraint: is_duplicate.then_some(Constraint::Unique),
+        need: is_duplicate.then_some(Need::FreeValue),
         column,
         detail: Some(detail),
         ..Fault::new(class, Step::Write, &extended_code.to_string(), message)
@@ -46,5 +46,5 @@ pub fn refusal(error: Error, table: &Table) -> Failure {
 pub fn broken_foreign_key() -> Fault {
     let code = ffi::SQLITE_CONSTRAINT_FOREIGNKEY.to_string();
     let fault = Fault::new(Class::Data, Step::Write, &code, "the change breaks a foreign key");
-    Fault { constraint: Some(Constraint::ForeignKey), ..fault }
+    Fault { need: Some(Need::Parent), ..fault }
 }

@@ -156,7 +156,7 @@ impl Target for Sqlite {
     }
 
     async fn rollback(&mut self) -> Result<()> {
-        self.run("ROLLBACK")
+        if self.connection.is_autocommit() { Ok(()) } else { self.run("ROLLBACK") }
     }
 
     async fn begin_attempt(&mut self) -> Result<()> {

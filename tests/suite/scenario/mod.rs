@@ -13,8 +13,9 @@ use crate::support::sqlite::Sqlite;
 
 const BATCH_SIZES: [u64; 4] = [1, 2, 3, 10_000];
 /// A scenario may need only what some target can do, so that none is passed over everywhere.
-const NEEDS: [&str; 7] = [
+const NEEDS: [&str; 8] = [
     "sql",
+    "deferred-unique",
     "foreign-keys",
     "generated-columns",
     "stores-nul",

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use sluicegate::ledger::{ParkedState, Summary};
+use sluicegate::ledger::{ExceptionFilter, ParkedState, Summary};
 use sluicegate::ops::status::Status;
 use sluicegate::ops::{self, steer};
 
@@ -55,6 +55,26 @@ impl Play<'_> {
             ("resume", rest) => {
                 let table = rest.iter().copied().find(|word| *word != "skip");
                 block_on(steer::resume(&self.task.load(), table, rest.contains(&"skip"))).unwrap();
+            }
+            ("replay", []) => self.task.replay(ExceptionFilter::default()),
+            ("replay", [number]) => self.task.replay(self.only(number)),
+            ("discard", [number]) => {
+                _ = block_on(ops::exceptions::discard(&self.task.load(), self.only(number), |_| true))
+                    .unwrap()
+            }
+            ("edit", [number, cells @ ..]) => {
+                let cells = cells
+                    .iter()
+                    .map(|cell| cell.split_once('=').unwrap())
+                    .map(|(name, text)| (name.into(), Some(text.into())));
+                let value = lines.first().and_then(|line| self.source.record(line).value);
+                block_on(ops::exceptions::edit(
+                    &self.task.load(),
+                    &self.only(number).ids[0],
+                    value,
+                    cells.collect(),
+                ))
+                .unwrap();
             }
             ("release", [table]) => _ = block_on(steer::release(&self.task.load(), table)).unwrap(),
             _ => self.expect(step, &arguments),
@@ -109,8 +129,8 @@ impl Play<'_> {
         }
     }
 
-    /// Each line is a record's number in the scenario, a class, and perhaps a column and a state.
-    fn expect_exceptions(&self, place: &str, lines: &[String], all: bool) {
+    /// The parked changes in the order of their records, each with that record's number in the scenario.
+    fn numbered(&self) -> Vec<(u32, Summary)> {
         let mut offsets = HashMap::new();
         let mut origin = |sent: &Sent| {
             let offset = offsets
@@ -120,18 +140,27 @@ impl Play<'_> {
             format!("{}:{}:{offset}", sent.topic, sent.partition)
         };
         let numbers: HashMap<_, _> = self.records.iter().map(&mut origin).zip(1..).collect();
-        let expected: Vec<_> = lines.iter().map(|line| words(line)).collect();
-        let is_shown = |summary: &Summary| {
-            all || ![ParkedState::Superseded, ParkedState::Replayed].contains(&summary.state)
-        };
         let mut found: Vec<_> = self
             .task
             .parked()
             .into_iter()
-            .filter(is_shown)
-            .map(|s| (numbers[&s.origin.to_string()], s))
+            .map(|summary| (numbers[&summary.origin.to_string()], summary))
             .collect();
         found.sort_by_key(|(number, _)| *number);
+        found
+    }
+
+    fn only(&self, number: &str) -> ExceptionFilter {
+        let (_, summary) =
+            self.numbered().into_iter().find(|(own, _)| own.to_string() == number).expect("it is parked");
+        ExceptionFilter { ids: vec![summary.id], ..ExceptionFilter::default() }
+    }
+
+    /// Each line is a record's number in the scenario, a class, and perhaps a column and a state.
+    fn expect_exceptions(&self, place: &str, lines: &[String], all: bool) {
+        let expected: Vec<_> = lines.iter().map(|line| words(line)).collect();
+        let mut found = self.numbered();
+        found.retain(|(_, summary)| all || ParkedState::PENDING.contains(&summary.state));
         let line = |(index, (number, summary)): (usize, &(u32, Summary))| {
             let column = summary
                 .column

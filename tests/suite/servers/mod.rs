@@ -7,5 +7,7 @@ mod live_debezium;
 mod outages;
 mod positions;
 mod postgres;
+mod recovery;
+mod reload;
 mod security;
 mod support;

@@ -1,13 +1,11 @@
 //! Where reading begins, where it ends, and when it may not go on.
 
-use rdkafka::Offset;
-use rdkafka::admin::AdminOptions;
 use rdkafka::producer::{BaseProducer, Producer};
 
 use super::support::rig::{Rig, event, item};
 use super::support::{eventually, kafka, share_machine};
-use crate::support::records::Sent;
-use crate::support::{assert_says, block_on};
+use crate::support::assert_says;
+use crate::support::records::{Sent, envelope};
 
 /// P8
 #[test]
@@ -116,30 +114,81 @@ fn transactions_at_the_tail_leave_no_lag_and_aborted_records_stay_unseen() {
 }
 
 #[test]
-fn an_expired_position_is_never_skipped() {
+fn a_topic_that_appears_between_two_runs_is_read_from_its_beginning() {
     let _machine = share_machine();
-    let mut rig = Rig::new(1, "");
-    rig.send((0..10).map(event));
+    let mut rig = Rig::new(1, "  start: latest");
+    kafka::delete_topic(&rig.topic);
+    let member = rig.start(&[]);
+    eventually("the task has begun", || rig.task.status()["state"] == "running");
+    member.shut_down();
+    let topic = format!("{}.later", rig.task.name);
+    kafka::create_topic(&topic, 1, &[]);
+    kafka::send(&kafka::producer(), (0..5).map(|n| Sent { topic: topic.clone(), ..event(n) }));
     rig.task.call("run --until-idle").exits(0);
-    rig.send((10..30).map(event));
-    block_on(
-        kafka::admin()
-            .delete_records(&kafka::offsets(&rig.topic, 0, Offset::Offset(20)), &AdminOptions::new()),
-    )
-    .unwrap();
-    assert_says(&rig.task.call("run --until-idle").exits(1).stderr, &["offsets 10 to 19 were deleted"]);
-    rig.wait_for_events(10);
+    rig.wait_for_events(5);
 }
 
 #[test]
-fn a_topic_that_is_made_again_is_not_taken_for_the_old_one() {
+fn a_table_with_no_key_and_with_rows_is_not_filled_again() {
     let _machine = share_machine();
-    let mut rig = Rig::new(1, "");
-    rig.send((0..50).map(event));
+    let mut rig = Rig::new(1, "  start: earliest");
+    rig.database.execute("INSERT INTO events VALUES (0)");
+    rig.send([event(0)]);
+    assert_says(&rig.task.call("run --until-idle").exits(2).stderr, &["`events` has no key and holds rows"]);
+}
+
+/// O16
+#[test]
+fn an_added_partition_is_read_only_after_the_older_ones() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "apply: { batch_size: 100 }");
+    rig.send([item("c", 1, "a", 1)]);
     rig.task.call("run --until-idle").exits(0);
-    kafka::delete_topic(&rig.topic);
-    kafka::create_topic(&rig.topic, 1, &[]);
-    kafka::send(&kafka::producer(), (50..130).map(|n| Sent { topic: rig.topic.clone(), ..event(n) }));
-    assert_says(&rig.task.call("run --until-idle").exits(1).stderr, &["deleted and made again"]);
-    rig.wait_for_events(50);
+    rig.send((0..20_000).map(event).chain([item("u", 1, "old", 1)]));
+    kafka::add_partitions(&rig.topic, 2);
+    kafka::send(
+        &kafka::producer(),
+        [Sent { topic: rig.topic.clone(), partition: 1, ..item("u", 1, "new", 1) }],
+    );
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!(rig.database.query("SELECT v FROM items"), [["new"]]);
+}
+
+/// O11
+#[test]
+fn a_truncate_on_a_topic_of_three_partitions_is_the_tables_error() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(3, "");
+    rig.send_to(0, [item("c", 1, "a", 1)]);
+    rig.task.call("run --until-idle").exits(0);
+    rig.send_to(1, [Sent::new("items", None, Some(envelope("t", "items", "null", "null").into()))]);
+    assert_says(
+        &rig.task.call("run --until-idle").exits(4).stderr,
+        &["no order against the topic's other partitions"],
+    );
+    assert_eq!(rig.database.count("items"), 1);
+}
+
+/// P4
+#[test]
+fn holes_that_compaction_has_left_are_passed() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "apply: { mode: merge }");
+    let topic = format!("{}.compacted", rig.task.name);
+    kafka::create_topic(
+        &topic,
+        1,
+        &[("cleanup.policy", "compact"), ("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0")],
+    );
+    let (producer, mut version) = (kafka::producer(), 0);
+    eventually("the topic has been compacted", || {
+        version += 1;
+        kafka::send(&producer, (0..5).map(|id| Sent { topic: topic.clone(), ..item("u", id, "a", version) }));
+        kafka::read(&topic).len() < 5 * version
+    });
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!(rig.database.count(&format!("items WHERE n = {version}")), 5);
+    assert!(
+        rig.task.status()["partitions"].as_array().unwrap().iter().all(|partition| partition["lag"] == 0)
+    );
 }

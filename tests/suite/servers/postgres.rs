@@ -1,7 +1,5 @@
 //! PostgreSQL as a target.
 
-use std::io::Read;
-
 use serde_json::{Value, json};
 
 use super::support::postgres::Postgres;
@@ -9,9 +7,8 @@ use super::support::rig::{Rig, item};
 use super::support::share_machine;
 use crate::support::assert_says;
 use crate::support::records::Sent;
-use crate::support::table::quote;
 use crate::support::task::Task;
-use crate::{captures, one_at_a_time, scenario};
+use crate::{captures, one_at_a_time, recovery, scenario};
 
 fn faults(task: &Task) -> Vec<String> {
     let text = |value: &Value| value.as_str().map_or(value.to_string(), String::from);
@@ -34,19 +31,21 @@ fn batching_is_invisible_on_postgres() {
 }
 
 #[test]
-fn postgres_types_arrive_exactly() {
-    for form in captures::FORMS {
+fn repairs_and_replays_end_in_the_sources_rows_on_postgres() {
+    let _machine = share_machine();
+    recovery::ends_equal(one_at_a_time::seeds(15), Postgres::new);
+}
+
+#[test]
+fn captures_end_in_their_sources_rows() {
+    for (capture, form) in ["postgres-types", "postgres-shop"]
+        .into_iter()
+        .flat_map(|name| captures::FORMS.map(|form| (name, form)))
+    {
         let mut database = Postgres::new();
-        database.execute(
-            &std::fs::read_to_string(captures::folder("postgres-types").join("schema.sql")).unwrap(),
-        );
-        assert_eq!(faults(&captures::apply("postgres-types", form, &database)), [""; 0]);
-        for (table, expected) in captures::expected("postgres-types") {
-            let mut copied = String::new();
-            let copy = format!("COPY (SELECT * FROM {} ORDER BY 1) TO STDOUT", quote(&table));
-            database.client.copy_out(&copy).unwrap().read_to_string(&mut copied).unwrap();
-            assert_eq!(copied, expected, "{} {table}", form.0);
-        }
+        database.execute(&std::fs::read_to_string(captures::folder(capture).join("schema.sql")).unwrap());
+        assert_eq!(faults(&captures::apply(capture, form, &database)), [""; 0]);
+        database.assert_equals_capture(capture);
     }
 }
 
@@ -121,13 +120,54 @@ fn limits_hidden_in_domains_arrays_and_triggers_reject_their_row() {
         ("d", json!({"id": 4})),
         ("c", json!({"id": 12, "email": "e4"})),
     ];
-    let task = Task::new(&database, "");
+    let task = Task::new(&database, "errors: { wait: 0s }");
     task.run_dump(&records.map(|(op, row)| Sent::change(op, "t", row))).exits(0);
     assert_eq!(
         faults(&task),
         ["0 truncation c", "1 truncation m", "2 data a", "3 data e", "4 data null", "5 data null"]
     );
     assert_eq!(database.query("SELECT id FROM t WHERE id > 9"), [["12"]]);
+}
+
+#[test]
+fn types_that_postgres_would_round_or_cut_unasked_reject_their_row() {
+    let mut database = Postgres::new();
+    database.execute(
+        r#"CREATE TABLE t (id int PRIMARY KEY, z timetz(0), m interval hour to minute, i interval(0), n name, c "char", v tsvector)"#,
+    );
+    let rows = [
+        json!({"id": 1, "z": "10:00:00.789Z"}),
+        json!({"id": 2, "m": "00:01:59.5"}),
+        json!({"id": 3, "i": "P0Y1M0DT0H0M1.789S"}),
+        json!({"id": 4, "n": "é".repeat(40)}),
+        json!({"id": 5, "c": "é"}),
+        json!({"id": 6, "v": "secret:x"}),
+    ];
+    let task = Task::new(&database, "");
+    let ran = task.run_dump(&rows.map(|row| Sent::change("c", "t", row))).exits(0);
+    assert_eq!(
+        faults(&task),
+        [
+            "0 truncation z",
+            "1 truncation m",
+            "2 truncation i",
+            "3 truncation n",
+            "4 truncation c",
+            "5 data v"
+        ]
+    );
+    assert!(!ran.stderr.contains("secret"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_sequence_that_has_run_out_is_no_rows_fault() {
+    let mut database = Postgres::new();
+    database.execute(
+        "CREATE TABLE items (id int PRIMARY KEY, v text, n int, turn smallserial); SELECT setval('items_turn_seq', 32767)",
+    );
+    let task = Task::new(&database, "");
+    task.run_dump(&[item("c", 1, "a", 1)]).exits(4);
+    assert_eq!(faults(&task), [""; 0]);
 }
 
 /// O2, and the bulk path in general.

@@ -179,7 +179,7 @@ impl Stored {
         let keys = self.table.uniques.iter().map(|unique| &unique.columns).chain([&self.table.primary_key]);
         for key in keys.filter(|key| !key.is_empty() && key.iter().all(|column| row[*column].is_value())) {
             if self.rows.iter().filter(|other| agree(other, row, key)).count() > 1 {
-                return Err(Fault { constraint: Some(Constraint::Unique), ..refusal("duplicate") }.into());
+                return Err(Fault { need: Some(Need::FreeValue), ..refusal("duplicate") }.into());
             }
         }
         Ok(())
@@ -187,7 +187,10 @@ impl Stored {
 
     fn select(&self, query: &Query) -> Vec<Row> {
         let passes = |row: &&Row| query.filter.iter().all(|(column, values)| values.contains(&row[*column]));
-        let mut rows: Vec<_> = self.rows.iter().filter(passes).collect();
+        let is_below = |row: &&Row| {
+            query.below.is_none_or(|(column, limit)| row[column].as_int().is_some_and(|n| n < limit))
+        };
+        let mut rows: Vec<_> = self.rows.iter().filter(passes).filter(is_below).collect();
         rows.sort_by_cached_key(|row| {
             query.order.iter().map(|c| (row[*c].as_int(), row[*c].to_text())).collect::<Vec<_>>()
         });

@@ -130,6 +130,10 @@ impl Task {
         Exit::from(&block_on(run).expect("the run ends").unwrap()) as i32
     }
 
+    pub fn replay(&self, filter: ExceptionFilter) {
+        block_on(ops::exceptions::replay(&self.load(), filter, Default::default())).unwrap();
+    }
+
     pub fn parked(&self) -> Vec<Summary> {
         let mut all = Vec::new();
         block_on(ops::exceptions::list(&self.load(), ExceptionFilter::default(), |summary| {

@@ -1,7 +1,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
@@ -60,6 +62,22 @@ pub fn create_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) {
     eventually("the topic has its leaders", || {
         (0..partitions).all(|p| client.fetch_watermarks(name, p, TIMEOUT).is_ok())
     });
+}
+
+pub fn add_partitions(name: &str, total: i32) {
+    block_on(admin().create_partitions([&NewPartitions::new(name, total as usize)], &AdminOptions::new()))
+        .unwrap()
+        .remove(0)
+        .unwrap();
+    eventually("the partition has its leader", || {
+        consumer("tests").fetch_watermarks(name, total - 1, Duration::from_secs(1)).is_ok()
+    });
+}
+
+/// As retention would, on partition 0.
+pub fn delete_before(name: &str, offset: i64) {
+    block_on(admin().delete_records(&offsets(name, 0, Offset::Offset(offset)), &AdminOptions::new()))
+        .unwrap();
 }
 
 pub fn delete_topic(name: &str) {

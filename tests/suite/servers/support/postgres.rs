@@ -1,6 +1,10 @@
+use std::collections::BinaryHeap;
+use std::io::Read;
+
 use postgres::{Client, NoTls, SimpleQueryMessage};
 
 use super::server;
+use crate::captures;
 use crate::support::database::{Database, TextRow};
 use crate::support::table::{TableSpec, quote};
 use crate::support::unique_name;
@@ -67,6 +71,20 @@ impl Postgres {
         self.query(sql).remove(0).remove(0)
     }
 
+    #[track_caller]
+    pub fn assert_equals_capture(&mut self, capture: &str) {
+        let sorted = |text: &str| text.lines().map(String::from).collect::<BinaryHeap<_>>().into_sorted_vec();
+        for (table, expected) in captures::expected(capture) {
+            let mut copied = String::new();
+            self.client
+                .copy_out(&format!("COPY (SELECT * FROM {}) TO STDOUT", quote(&table)))
+                .unwrap()
+                .read_to_string(&mut copied)
+                .unwrap();
+            assert_eq!(sorted(&copied), sorted(&expected), "{table}");
+        }
+    }
+
     /// `rows` is a table, perhaps with a condition.
     pub fn count(&mut self, rows: &str) -> usize {
         self.value(&format!("SELECT count(*) FROM {rows}")).parse().unwrap()
@@ -90,7 +108,15 @@ impl Database for Postgres {
     }
 
     fn abilities(&self) -> &'static [&'static str] {
-        &["sql", "refuses-nul", "generated-columns", "identity-columns", "foreign-keys", "short-names"]
+        &[
+            "sql",
+            "deferred-unique",
+            "refuses-nul",
+            "generated-columns",
+            "identity-columns",
+            "foreign-keys",
+            "short-names",
+        ]
     }
 
     fn create(&mut self, table: &TableSpec) {

@@ -1,0 +1,239 @@
+//! Makes a batch's items: of entries that have been read, or of parked changes.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Outcome;
+use super::edit::Edit;
+use super::job::{Item, Purpose, Reading, Scene, Work};
+use super::prefit::Prefit;
+use super::revive::{Revived, revive};
+use super::route::{Destination, NOWHERE, Route, Router};
+use super::twins;
+use crate::format::Decoder;
+use crate::ledger::{Cursor, Parked};
+use crate::model::{Change, Content, Entry, Fault, Need, Operation, Origin, Partition, Span};
+use crate::target::{Result, Target};
+
+pub const EVERY_NEED: &[Need] = &[Need::Twin, Need::NoChildren, Need::FreeValue, Need::Parent, Need::Row];
+
+/// Either of its methods stops early where a table's key changes, since one batch tells rows apart in one way only.
+pub struct Preparer<'r> {
+    router: &'r mut Router,
+    target: &'r mut dyn Target,
+    /// For each destination, the route and the shape of record key that its key was last chosen for.
+    keys: HashMap<usize, (usize, Option<usize>)>,
+}
+
+/// Where an entry goes, and what is to be done there as far as that is known without its rows.
+struct Routed {
+    route: usize,
+    work: Option<Work>,
+}
+
+impl<'r> Preparer<'r> {
+    pub fn new(router: &'r mut Router, target: &'r mut dyn Target) -> Self {
+        Self { router, target, keys: HashMap::default() }
+    }
+
+    pub async fn read<'a>(
+        mut self,
+        entries: &'a [Entry],
+        prefits: &mut [Option<Prefit>],
+        reading: Reading<'_>,
+    ) -> Result<Vec<Item<'a>>> {
+        let mut items = Vec::with_capacity(entries.len());
+        let mut place: Option<(&Partition, &Cursor, &Span)> = None;
+        for (entry, prefit) in entries.iter().zip(prefits) {
+            let Origin { partition, offset, .. } = &entry.record.origin;
+            place.take_if(|(last, ..)| *last != partition);
+            let (_, cursor, span) = *place
+                .get_or_insert_with(|| (partition, &reading.cursors[partition], &reading.spans[partition]));
+            let Routed { route, work } =
+                match entry.change().and_then(|change| self.router.same_as_last(&partition.topic, change)) {
+                    Some(route) => Routed { route, work: None },
+                    None if *offset < cursor.lowest() => Routed { route: NOWHERE, work: None },
+                    None => self.route(entry).await?,
+                };
+            let behind = cursor
+                .behind
+                .iter()
+                .find(|behind| route != NOWHERE && behind.source.is(&self.router.routes[route].source));
+            let is_due = (span.from.offset..=*offset)
+                .contains(&behind.map_or(cursor.position.offset, |behind| behind.offset));
+            let work = match (work, entry.change()) {
+                (Some(work), _) if is_due => work,
+                (None, Some(change)) if is_due && change.operation == Operation::Truncate => {
+                    self.truncate(route, reading).await?
+                }
+                (None, Some(change)) if is_due => {
+                    let edit = |route: &mut Route, destination: &_, index| match prefit
+                        .take()
+                        .and_then(|p| p.take(index, destination))
+                    {
+                        Some(edit) => Ok(Some(edit)),
+                        None => Edit::of(change, route, destination),
+                    };
+                    let Some(work) = self.edit(route, change, edit) else { break };
+                    work
+                }
+                _ => Work::Settled(Outcome::Passed),
+            };
+            let is_repeat =
+                *offset < behind.map_or(0, |behind| behind.upserts_until).max(cursor.upserts_until);
+            let impatience = if self.router.routes[route].policy().wait.is_zero() { EVERY_NEED } else { &[] };
+            items.push(Item { entry, route, work, is_repeat, impatience, twin: None, parked: None });
+        }
+        twins::link(&mut items, false);
+        Ok(items)
+    }
+
+    /// `entries` are the changes' own records, decoded.
+    pub async fn parked<'a>(
+        mut self,
+        changes: impl Iterator<Item = (&'a Parked, &'a Entry)>,
+        decoder: &mut dyn Decoder,
+        purpose: Purpose,
+        scene: &'a Scene<'_>,
+    ) -> Result<Vec<Item<'a>>> {
+        let mut items = Vec::new();
+        for (parked, entry) in changes {
+            let (Routed { route, work }, mut parts) = (self.route(entry).await?, Vec::new());
+            let work = match (work, entry.change()) {
+                (None, Some(change)) if change.operation != Operation::Truncate => {
+                    let edit = |route: &mut Route, destination: &_, _| {
+                        let Revived { edit, parts: revived } =
+                            revive(parked, change, route, destination, decoder);
+                        parts = revived;
+                        edit
+                    };
+                    let Some(work) = self.edit(route, change, edit) else { break };
+                    work
+                }
+                (Some(work), _) => work,
+                _ => Work::Faulty(
+                    Fault::of_table(
+                        "truncate",
+                        "a truncate is never replayed, as it would take newer rows; discard it",
+                    )
+                    .into(),
+                    None,
+                ),
+            };
+            let (origin, table) = (&entry.record.origin, &self.router.routes[route]);
+            let expiry = scene.expired.get(&self.router.destinations[table.destination].label);
+            let impatience = match expiry.filter(|expiry| expiry.covers(origin)) {
+                _ if purpose == Purpose::Replay || table.policy().wait.is_zero() => EVERY_NEED,
+                expiry => expiry.map_or(&[][..], |expiry| &expiry.needs),
+            };
+            items.push(Item {
+                entry,
+                route,
+                work,
+                is_repeat: false,
+                impatience,
+                twin: None,
+                parked: Some((parked, parts).into()),
+            });
+        }
+        twins::bring_together(&mut items);
+        twins::link(&mut items, purpose == Purpose::Retry);
+        Ok(items)
+    }
+
+    async fn route(&mut self, entry: &Entry) -> Result<Routed> {
+        let (topic, nowhere) =
+            (&entry.record.origin.partition.topic, |work| Routed { route: NOWHERE, work: Some(work) });
+        let (fault, key) = match &entry.content {
+            Content::Nothing => return Ok(nowhere(Work::Settled(Outcome::Ignored))),
+            Content::Undecodable { fault, key } => (fault, key),
+            Content::Change(change) => {
+                return Ok(match self.router.source_of(topic, change) {
+                    Ok(source) => {
+                        Routed { route: self.router.route(self.target, topic, source).await?, work: None }
+                    }
+                    Err(fault) => nowhere(Work::Faulty(fault, None)),
+                });
+            }
+        };
+        // Its key may still name a row, whose later changes must know of it.
+        let tombstone = Change::tombstone(key.clone());
+        if let Some(source) = self.router.source_of(topic, &tombstone).ok().filter(|_| key.is_some()) {
+            let route = self.router.route(self.target, topic, source).await?;
+            let (found, destination) = (&mut self.router.routes[route], &self.router.destinations);
+            let destination = &destination[found.destination];
+            if let Some(row) = found.fault.is_none().then(|| found.row_of(&tombstone, destination)).flatten()
+            {
+                return Ok(Routed { route, work: Some(Work::Faulty(fault.clone(), Some(row))) });
+            }
+        }
+        Ok(nowhere(Work::Faulty(fault.clone(), None)))
+    }
+
+    /// `None` if the change needs another key than the batch has used for its table.
+    fn edit(
+        &mut self,
+        index: usize,
+        change: &Change,
+        make: impl FnOnce(&mut Route, &Destination, usize) -> std::result::Result<Option<Edit>, Box<Fault>>,
+    ) -> Option<Work> {
+        if let Some(work) = self.unrouted(index) {
+            return Some(work);
+        }
+        let destination = self.router.routes[index].destination;
+        let chosen_for = (index, change.key.as_ref().map(|key| Arc::as_ptr(&key.shape).addr()));
+        if self.keys.get(&destination) != Some(&chosen_for) {
+            let key = match self.router.key_for(index, Some(change)) {
+                Ok(key) => key,
+                Err(fault) => return Some(Work::Faulty(fault, None)),
+            };
+            if self.keys.insert(destination, chosen_for).is_some()
+                && key != self.router.destinations[destination].key
+            {
+                return None;
+            }
+            self.router.destinations[destination].set_key(key);
+        }
+        let (route, destination) = (&mut self.router.routes[index], &self.router.destinations[destination]);
+        Some(match make(route, destination, index) {
+            Ok(Some(edit)) => Work::Edit(edit),
+            Ok(None) => Work::Settled(Outcome::Filtered),
+            Err(fault) => Work::Faulty(fault, route.row_of(change, destination)),
+        })
+    }
+
+    /// What becomes of every record of a route that is skipped or has no table.
+    fn unrouted(&self, route: usize) -> Option<Work> {
+        let route = &self.router.routes[route];
+        match &route.fault {
+            _ if route.rules.settings.skip => Some(Work::Settled(Outcome::Filtered)),
+            fault => fault.clone().map(|fault| Work::Faulty(fault.into(), None)),
+        }
+    }
+
+    /// A truncate that could take rows which it should not is the table's error.
+    async fn truncate(&mut self, route: usize, reading: Reading<'_>) -> Result<Work> {
+        if let Some(work) = self.unrouted(route) {
+            return Ok(work);
+        }
+        let Route { source, topic, destination, .. } = &self.router.routes[route];
+        let label = &self.router.destinations[*destination].label;
+        let why = match self.router.rivals(source, label).next() {
+            Some(rival) => format!("`{label}` also holds the rows of `{rival}`"),
+            None if reading.unordered_topics.contains(topic) => {
+                "it has no order against the topic's other partitions".into()
+            }
+            None => return Ok(Work::Truncate),
+        };
+        let advice = "delete the rows that it was meant for yourself, then resume with --skip";
+        Ok(Work::Faulty(
+            Fault::of_table(
+                "truncate",
+                format!("the truncate of `{source}` cannot be applied, since {why}; {advice}"),
+            )
+            .into(),
+            None,
+        ))
+    }
+}

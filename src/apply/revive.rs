@@ -1,0 +1,91 @@
+//! Puts a parked change's records through today's topology and catalog.
+
+use std::sync::Arc;
+
+use super::edit::{self, Edit};
+use super::route::{Destination, Route};
+use super::stack::Part;
+use crate::format::Decoder;
+use crate::ledger::Parked;
+use crate::model::{Cell, Change, Content, Fault, Operation, Record};
+
+pub struct Revived {
+    /// `None` if the filter takes it now.
+    pub edit: Result<Option<Edit>, Box<Fault>>,
+    pub parts: Vec<Part>,
+}
+
+/// `own` is its last record, which the caller has decoded already.
+pub fn revive(
+    parked: &Parked,
+    own: &Change,
+    route: &mut Route,
+    destination: &Destination,
+    decoder: &mut dyn Decoder,
+) -> Revived {
+    let was = parked.summary.operation.filter(|operation| *operation != Operation::Truncate);
+    let read = |record: &Record| {
+        let edit = match (!std::ptr::eq(record, parked.record())).then(|| decoder.decode(&record.corrected()))
+        {
+            None => Edit::of(own, route, destination)?,
+            Some(Content::Change(change)) => Edit::of(&change, route, destination)?,
+            // What could not be read has nothing to give to the change that absorbed it.
+            Some(_) => None,
+        };
+        let mut edit = correct(edit, record, route, destination)?;
+        if let Some(moved) = edit
+            .as_ref()
+            .filter(|_| was.is_some_and(|was| !was.removes()))
+            .and_then(|e| e.as_key_change(route, destination))
+        {
+            edit = Some(moved);
+        }
+        Ok(edit)
+    };
+    let edits: Vec<Result<_, Box<Fault>>> = parked.records.iter().map(read).collect();
+    let parts = parked
+        .records
+        .iter()
+        .zip(&edits)
+        .map(|(record, edit)| Part::new(record, edit.iter().flatten().next()))
+        .collect();
+    let edit = edits.into_iter().collect::<Result<Vec<_>, _>>().map(|mut edits| {
+        let mut own = edits.pop().flatten()?;
+        // What it became by absorbing others holds, unless today's filter makes something else of it.
+        let operation = was.filter(|was| was.removes() == own.operation.removes()).unwrap_or(own.operation);
+        let old_row = edits.iter().flatten().find_map(|earlier| earlier.before.clone());
+        if edits.is_empty() && (operation == own.operation || own.before.is_none()) {
+            return Some(Edit { operation, ..own });
+        } else if operation.removes() {
+            return Some(Edit::checked(operation, old_row.unwrap_or(own.row), None, route, destination));
+        }
+        edits.iter().rev().flatten().for_each(|earlier| edit::fill(&mut own.row, &earlier.row));
+        let before = old_row.or(own.before).filter(|_| operation == Operation::Update);
+        Some(Edit::checked(operation, own.row, before, route, destination))
+    });
+    Revived { edit, parts }
+}
+
+fn correct(
+    edit: Option<Edit>,
+    record: &Record,
+    route: &Route,
+    destination: &Destination,
+) -> Result<Option<Edit>, Box<Fault>> {
+    let Some(correction) = record.correction.as_ref().filter(|correction| !correction.cells.is_empty())
+    else {
+        return Ok(edit);
+    };
+    let Some(Edit { operation, mut row, before, .. }) = edit else { return Ok(None) };
+    for (name, text) in &correction.cells {
+        let unknown = || {
+            Fault::of_table(
+                "no_column",
+                format!("`{}` has no column `{name}`, which an edit has set", destination.label),
+            )
+        };
+        Arc::make_mut(&mut row)[destination.table.column(name).ok_or_else(unknown)?] =
+            text.as_deref().map_or(Cell::Null, Cell::text);
+    }
+    Ok(Some(Edit::checked(operation, row, before, route, destination)))
+}
