@@ -209,10 +209,7 @@ impl<'a> Books<'a> {
         let (edit, met) =
             subject.map_or((None, vec![]), |subject| (Some(subject.edit.into_owned()), subject.met));
         let key = match (&edit, &own.work) {
-            // In a table with no key, a delete leaves no row for a later change to be about.
-            (Some(edit), _) => {
-                edit.leaves.filter(|_| !(edit.operation.removes() && destination.key.columns.is_empty()))
-            }
+            (Some(edit), _) => edit.parking_key(destination),
             (None, Work::Faulty(_, key)) => *key,
             (None, _) => None,
         };

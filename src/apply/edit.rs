@@ -143,6 +143,33 @@ impl Edit {
         }
     }
 
+    /// The same change with other rows. A rule that failed before the check may have left no mark in them.
+    pub fn with_rows(
+        &self,
+        operation: Operation,
+        row: SharedRow,
+        before: Option<SharedRow>,
+        route: &Route,
+        destination: &Destination,
+    ) -> Self {
+        let new = Self::checked(operation, row, before, route, destination);
+        let fault = self.fault.clone().filter(|fault| fault.step < Step::Check).or(new.fault);
+        Self { fault, if_missing: self.if_missing, ..new }
+    }
+
+    /// The key as a person reads it, or the whole row where there is none.
+    pub fn key_json(&self, destination: &Destination) -> String {
+        let is_key =
+            |column: &usize| destination.key.columns.is_empty() || destination.key.columns.contains(column);
+        let columns = (0..self.row.len()).filter(is_key);
+        Cell::object(columns.map(|column| (&*destination.table.columns[column].name, &self.row[column])))
+    }
+
+    /// The row under which later changes meet it once it is parked. In a table with no key, a delete leaves none.
+    pub fn parking_key(&self, destination: &Destination) -> Option<Identity> {
+        self.leaves.filter(|_| !(self.operation.removes() && destination.key.columns.is_empty()))
+    }
+
     /// The delete of a key change, as the update of the key that it really is.
     pub fn as_key_change(&self, route: &Route, destination: &Destination) -> Option<Self> {
         let (_, new_key) = &**self.twin.as_ref().filter(|_| self.operation.removes())?;

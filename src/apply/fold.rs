@@ -375,7 +375,18 @@ impl<'a> Fold<'a, '_> {
     fn reject(&mut self, fault: Box<Fault>, subject: Option<Subject<'a>>) {
         match subject {
             Some(subject) if self.books.is_early(&fault, &subject.met) => self.wait(fault, subject),
-            subject => {
+            mut subject => {
+                // A move that is refused stays under its old key, so that a new row with that key closes it.
+                let own = self.job.items[self.books.next()].edit();
+                if let Some(half) = own.filter(|own| own.twin.is_some() && own.operation.removes())
+                    && self
+                        .books
+                        .stack
+                        .met_by(self.job.route(self.books.next()).destination, half, false)
+                        .is_empty()
+                {
+                    subject = Some(Subject { edit: Cow::Borrowed(half), met: vec![] });
+                }
                 let decision = self.books.decide(&fault);
                 self.books.reject(fault, decision, subject);
             }

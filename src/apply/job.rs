@@ -80,6 +80,8 @@ pub struct Job<'a> {
     pub rulebook: &'a Rulebook,
     pub routes: &'a [Route],
     pub destinations: &'a [Destination],
+    /// The destinations whose deletes must not cascade, since a child may have a parked change that moves it away.
+    pub guarded: Vec<usize>,
 }
 
 impl Expiry {

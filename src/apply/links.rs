@@ -1,12 +1,15 @@
 //! Foreign keys and `references` rules, looked up for a whole plan at once.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::identity::Identity;
+use super::job::Item;
 use super::plan::{Net, Plan};
-use super::route::Destination;
+use super::route::{Destination, Router};
+use crate::ledger::{Ledger, ParkedState};
 use crate::model::{Cell, Class, Fault, Need, Row, Step, Table};
 use crate::target::{Find, Result, Rows, Target};
 
@@ -131,6 +134,30 @@ pub async fn orphans(
         }
     }
     Ok(orphans)
+}
+
+/// Of the destinations with deletes that wait no longer, those that a table with parked changes refers to.
+pub async fn guarded(
+    ledger: &Ledger,
+    target: &mut dyn Target,
+    router: &Router,
+    items: &[Item<'_>],
+) -> Result<Vec<usize>> {
+    let is_due = |item: &&Item| {
+        !item.waits_for(Need::NoChildren) && item.edit().is_some_and(|edit| edit.operation.removes())
+    };
+    let due: BTreeSet<_> =
+        items.iter().filter(is_due).map(|item| router.routes[item.route].destination).collect();
+    let mut guarded = Vec::new();
+    for (index, parent) in due.into_iter().map(|index| (index, &router.destinations[index])) {
+        for child in parent.children.iter().map(|link| &link.other.name) {
+            // In a table that refers to itself, the delete is itself among those waiting.
+            let states: &[_] =
+                if *child == parent.table.name { &[ParkedState::Open] } else { &ParkedState::PENDING };
+            guarded.extend(ledger.has_any(target, Some(&child.to_string()), states).await?.then_some(index));
+        }
+    }
+    Ok(guarded)
 }
 
 /// Those of these deletes whose rows others still refer to.

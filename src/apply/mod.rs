@@ -58,7 +58,7 @@ const WARY_BATCHES: u8 = 16;
 
 pub enum Input<'a> {
     /// With what the reader has made of each entry.
-    Read(&'a [Entry], &'a mut [Option<Prefit>]),
+    Read(&'a [Entry], &'a [Option<Prefit>]),
     /// Each with all the pending changes of its key that come after it.
     Parked(&'a [Parked], Purpose),
 }
@@ -68,6 +68,16 @@ pub enum Input<'a> {
 pub struct Relatives {
     pub ancestors: Vec<String>,
     pub children: Vec<String>,
+}
+
+/// A parked change under today's topology and catalog.
+pub struct Retraced {
+    /// Its row as each step before its failure leaves it.
+    pub steps: Vec<StepImage>,
+    /// Those of its table.
+    pub columns: Vec<String>,
+    /// Itself, under the table and key that it has now.
+    pub indexed: Parked,
 }
 
 pub struct Applier {
@@ -96,13 +106,13 @@ impl Applier {
     pub async fn apply(
         &mut self,
         target: &mut dyn Target,
-        mut input: Input<'_>,
+        input: Input<'_>,
         scene: &Scene<'_>,
     ) -> Result<Report> {
         loop {
             let is_fresh = self.router.is_none();
             let mut router = self.take_router(target).await?;
-            match self.apply_with(&mut router, is_fresh, target, &mut input, scene).await? {
+            match self.apply_with(&mut router, is_fresh, target, &input, scene).await? {
                 Some(report) => {
                     self.recipes.publish(self.router.insert(router));
                     return Ok(report);
@@ -131,12 +141,7 @@ impl Applier {
         relatives.unwrap_or_default()
     }
 
-    /// A parked change's row as each step before its failure leaves it today, and its table's columns.
-    pub async fn retrace(
-        &mut self,
-        target: &mut dyn Target,
-        parked: &Parked,
-    ) -> Result<(Vec<StepImage>, Vec<String>)> {
+    pub async fn retrace(&mut self, target: &mut dyn Target, parked: &Parked) -> Result<Retraced> {
         let (mut router, entry, scene) =
             (self.take_router(target).await?, self.entry(parked), Scene::default());
         let preparer = Preparer::new(&mut router, target);
@@ -146,7 +151,10 @@ impl Applier {
             .remove(0);
         let destination = &router.destinations[router.routes[item.route].destination];
         let columns = destination.table.columns.iter().map(|column| column.name.clone()).collect();
-        Ok((trace::images(entry.change(), item.edit(), destination, Some(parked.summary.step)), columns))
+        let steps = trace::images(entry.change(), item.edit(), destination, Some(parked.summary.step));
+        let mut indexed = parked.clone();
+        item.edit().inspect(|edit| park::index(&mut indexed, edit, destination));
+        Ok(Retraced { steps, columns, indexed })
     }
 
     async fn take_router(&mut self, target: &mut dyn Target) -> Result<Router> {
@@ -166,7 +174,7 @@ impl Applier {
         router: &mut Router,
         is_fresh: bool,
         target: &mut dyn Target,
-        input: &mut Input<'_>,
+        input: &Input<'_>,
         scene: &Scene<'_>,
     ) -> Result<Option<Report>> {
         let entries: Vec<_>;
@@ -187,6 +195,7 @@ impl Applier {
         };
         let stack = Stack::load(&self.ledger, target, router, &mut *self.decoder, &items).await?;
         let job = Job {
+            guarded: links::guarded(&self.ledger, target, router, &items).await?,
             items,
             purpose,
             scene,

@@ -6,10 +6,13 @@ use serde_json::value::RawValue;
 
 use super::Outcome;
 use super::books::Books;
+use super::edit::Edit;
+use super::identity::Identity;
 use super::job::Job;
+use super::route::Destination;
 use super::stack::{Exception, Provenance};
 use crate::ledger::{Ledger, Parked, ParkedState, Summary};
-use crate::model::{Cell, Fault};
+use crate::model::Fault;
 use crate::target::{Result, Target};
 
 /// A change that has only waited was never an exception, and leaves no trace.
@@ -59,15 +62,7 @@ pub async fn save(job: &Job<'_>, books: &Books<'_>, ledger: &Ledger, target: &mu
 fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Timestamp) -> Parked {
     let (destination, change) = (job.destination(item), job.items[item].entry.change());
     let key = match &exception.edit {
-        Some(edit) => {
-            let is_key = |column: &usize| {
-                destination.key.columns.is_empty() || destination.key.columns.contains(column)
-            };
-            let columns = (0..edit.row.len()).filter(is_key);
-            Some(Cell::object(
-                columns.map(|column| (&*destination.table.columns[column].name, &edit.row[column])),
-            ))
-        }
+        Some(edit) => Some(edit.key_json(destination)),
         None => job.items[item].entry.key().map(|key| key.to_json()),
     };
     // Whoever tries it again will not know that it was a repeat.
@@ -94,10 +89,28 @@ fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Ti
     let companion = if exception.state == ParkedState::Waiting { twin } else { exception.group() };
     let [key_hash, group_hash] =
         [exception.key, companion].map(|identity| identity.map(|identity| identity.stored()));
-    Parked {
-        summary,
-        key_hash,
-        group_hash,
-        records: exception.parts.iter().map(|part| part.record.clone()).collect(),
+    let records = exception.parts.iter().map(|part| part.record.clone()).collect();
+    match job.parked(item).filter(|old| exception.edit.is_none() && old.summary.table.is_some()) {
+        // It could not be put into the table's terms this time, and later changes must still find it.
+        Some(Parked { summary: old, key_hash, group_hash, .. }) => {
+            let summary = Summary {
+                table: old.table.clone(),
+                key: old.key.clone(),
+                operation: old.operation,
+                ..summary
+            };
+            Parked { summary, key_hash: *key_hash, group_hash: *group_hash, records }
+        }
+        None => Parked { summary, key_hash, group_hash, records },
+    }
+}
+
+/// An edit may give a parked change its table and key, or another key.
+pub fn index(parked: &mut Parked, edit: &Edit, destination: &Destination) {
+    parked.summary.table = Some(destination.label.clone());
+    parked.summary.key = RawValue::from_string(edit.key_json(destination)).ok();
+    parked.key_hash = edit.parking_key(destination).map(Identity::stored);
+    if parked.summary.state != ParkedState::Waiting {
+        parked.group_hash = edit.group.map(Identity::stored);
     }
 }

@@ -34,8 +34,9 @@ pub struct Prefitter {
 }
 
 impl Prefit {
-    pub fn take(self, route: usize, destination: &Destination) -> Option<Edit> {
-        (self.route == route && self.stamp == destination.stamp).then_some(self.edit)
+    /// It keeps the row, so that freeing that is not the writer's work.
+    pub fn edit(&self, route: usize, destination: &Destination) -> Option<Edit> {
+        (self.route == route && self.stamp == destination.stamp).then(|| self.edit.clone())
     }
 }
 

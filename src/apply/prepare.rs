@@ -40,7 +40,7 @@ impl<'r> Preparer<'r> {
     pub async fn read<'a>(
         mut self,
         entries: &'a [Entry],
-        prefits: &mut [Option<Prefit>],
+        prefits: &[Option<Prefit>],
         reading: Reading<'_>,
     ) -> Result<Vec<Item<'a>>> {
         let mut items = Vec::with_capacity(entries.len());
@@ -69,8 +69,8 @@ impl<'r> Preparer<'r> {
                 }
                 (None, Some(change)) if is_due => {
                     let edit = |route: &mut Route, destination: &_, index| match prefit
-                        .take()
-                        .and_then(|p| p.take(index, destination))
+                        .as_ref()
+                        .and_then(|prefit| prefit.edit(index, destination))
                     {
                         Some(edit) => Ok(Some(edit)),
                         None => Edit::of(change, route, destination),
@@ -100,6 +100,7 @@ impl<'r> Preparer<'r> {
         let mut items = Vec::new();
         for (parked, entry) in changes {
             let (Routed { route, work }, mut parts) = (self.route(entry).await?, Vec::new());
+            let work = work.or_else(|| self.rerouted(parked, route).filter(|_| purpose == Purpose::Replay));
             let work = match (work, entry.change()) {
                 (None, Some(change)) if change.operation != Operation::Truncate => {
                     let edit = |route: &mut Route, destination: &_, _| {
@@ -201,6 +202,24 @@ impl<'r> Preparer<'r> {
             Ok(None) => Work::Settled(Outcome::Filtered),
             Err(fault) => Work::Faulty(fault, route.row_of(change, destination)),
         })
+    }
+
+    /// Later changes close an exception only while they go to its table, so elsewhere it could put old over new.
+    fn rerouted(&self, parked: &Parked, route: usize) -> Option<Work> {
+        let (route, was) = (&self.router.routes[route], parked.summary.table.as_ref()?);
+        let now = &self.router.destinations[route.destination].label;
+        let message = match &route.fault {
+            _ if route.rules.settings.skip => {
+                format!("the topology skips `{was}` now; discard its exceptions")
+            }
+            None if now != was => {
+                format!(
+                    "it was rejected for `{was}`, and its records go to `{now}` now; reload that table, and discard this"
+                )
+            }
+            _ => return None,
+        };
+        Some(Work::Faulty(Fault::of_table("rerouted", message).into(), None))
     }
 
     /// What becomes of every record of a route that is skipped or has no table.

@@ -57,11 +57,17 @@ pub fn revive(
         if edits.is_empty() && (operation == own.operation || own.before.is_none()) {
             return Some(Edit { operation, ..own });
         } else if operation.removes() {
-            return Some(Edit::checked(operation, old_row.unwrap_or(own.row), None, route, destination));
+            return Some(own.with_rows(
+                operation,
+                old_row.unwrap_or(own.row.clone()),
+                None,
+                route,
+                destination,
+            ));
         }
         edits.iter().rev().flatten().for_each(|earlier| edit::fill(&mut own.row, &earlier.row));
-        let before = old_row.or(own.before).filter(|_| operation == Operation::Update);
-        Some(Edit::checked(operation, own.row, before, route, destination))
+        let before = old_row.or(own.before.clone()).filter(|_| operation == Operation::Update);
+        Some(own.with_rows(operation, own.row.clone(), before, route, destination))
     });
     Revived { edit, parts }
 }
@@ -76,7 +82,9 @@ fn correct(
     else {
         return Ok(edit);
     };
-    let Some(Edit { operation, mut row, before, .. }) = edit else { return Ok(None) };
+    let Some(mut edit) = edit else { return Ok(None) };
+    let mut row = edit.row.clone();
+    edit.fault.take_if(|fault| fault.column.as_ref().is_some_and(|name| correction.cells.contains_key(name)));
     for (name, text) in &correction.cells {
         let unknown = || {
             Fault::of_table(
@@ -87,5 +95,6 @@ fn correct(
         Arc::make_mut(&mut row)[destination.table.column(name).ok_or_else(unknown)?] =
             text.as_deref().map_or(Cell::Null, Cell::text);
     }
-    Ok(Some(Edit::checked(operation, row, before, route, destination)))
+    let corrected = edit.with_rows(edit.operation, row, edit.before.clone(), route, destination);
+    Ok(Some(Edit { twin: edit.twin, ..corrected }))
 }

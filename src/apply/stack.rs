@@ -304,10 +304,7 @@ impl Stack {
                 edit::fill(&mut row, &earlier.row);
             }
         }
-        let merged = Edit::checked(operation, row, before, route, destination);
-        // A rule that failed before the check has left no mark in the row.
-        let fault = edit.fault.clone().filter(|fault| fault.step < Step::Check).or(merged.fault);
-        Some(Cow::Owned(Edit { fault, if_missing: edit.if_missing, ..merged }))
+        Some(Cow::Owned(edit.with_rows(operation, row, before, route, destination)))
     }
 
     /// The records of the exceptions met and then `parts`, less those that give nothing any more:

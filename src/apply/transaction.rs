@@ -80,7 +80,9 @@ async fn write(target: &mut dyn Target, plan: &mut Plan, job: &Job<'_>) -> Resul
         if matches!(write, Write::Delete(_)) && !destination.children.is_empty() {
             let deleted =
                 plan.nets.iter().filter(|net| net.destination == index && net.existed && net.deleted);
-            let patient = deleted.filter(|net| job.items[net.deleter].waits_for(Need::NoChildren));
+            let patient = deleted.filter(|net| {
+                job.guarded.contains(&index) || job.items[net.deleter].waits_for(Need::NoChildren)
+            });
             let deletes: Vec<_> =
                 patient.filter_map(|net| Some((net.deleter, &**net.finder.as_ref()?))).collect();
             let early = links::referred_to(target, destination, &deletes).await?;

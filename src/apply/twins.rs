@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::edit::Edit;
 use super::identity::Identity;
 use super::job::{Item, Work};
+use crate::ledger::ParkedState;
 use crate::model::Need;
 
 /// Links each delete to its insert, where that is the next thing to be done.
@@ -18,7 +19,9 @@ pub fn link(items: &mut [Item], is_retry: bool) {
         }
         let next = (delete + 1..items.len()).find(|next| !matches!(items[*next].work, Work::Settled(_)));
         // A pair that has not got through in all its wait goes on as two changes, unless that would lose unchanged cells.
-        let is_overdue = is_retry && !items[delete].waits_for(Need::Twin);
+        let was_refused =
+            items[delete].parked.as_ref().is_some_and(|parked| parked.0.summary.state == ParkedState::Open);
+        let is_overdue = was_refused || (is_retry && !items[delete].waits_for(Need::Twin));
         let lacks_cells = |insert: &Item| insert.edit().is_some_and(|edit| edit.unchanged_column().is_some());
         let belongs =
             |insert: &Item| are_pair(&items[delete], insert) && (!is_overdue || lacks_cells(insert));

@@ -29,7 +29,7 @@ pub async fn run(command: Exceptions) -> Result<()> {
             let replayed = exceptions::replay(&load(&selection)?, filter, options).await?;
             match selection.json {
                 true => say_json(
-                    &serde_json::json!({"replayed": replayed.applied, "still_open": replayed.failed.len(), "dry_run": dry_run}),
+                    &serde_json::json!({"replayed": replayed.applied, "dropped": replayed.dropped, "still_open": replayed.failed.len(), "dry_run": dry_run}),
                 ),
                 false => say(show::replayed(&replayed, dry_run)),
             }
@@ -64,6 +64,12 @@ pub async fn run(command: Exceptions) -> Result<()> {
                 "nothing was erased"
             );
             let erased = erase(&Topology::load(&topology)?, &table, &key).await?;
+            if erased.discarded > 0 {
+                say(format!("Discarded {} changes that had not been applied.", erased.discarded));
+            }
+            if erased.has_lost_delete {
+                say("One of them was the row's delete: delete the row from the target yourself.");
+            }
             say(format!(
                 "Erased from {} exceptions in the ledger and {} lines of the error file.\nCopies may remain in:",
                 erased.exceptions, erased.lines

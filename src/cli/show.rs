@@ -204,7 +204,12 @@ pub fn replayed(replayed: &Replayed, is_dry_run: bool) -> String {
         .iter()
         .take(NAMED)
         .map(|(id, fault)| format!("\n  {id} {}: {}", fault.class, fault.in_full()));
+    let others =
+        [(replayed.dropped as usize, "Filtered out or without effect"), (replayed.not_open, "Not open")];
+    let others =
+        others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(" {what}: {count}."));
     heading
+        + &others.collect::<String>()
         + &lines
             .chain((failed > NAMED).then(|| "\n  and more: see `exceptions list`".into()))
             .collect::<String>()

@@ -127,9 +127,15 @@ pub async fn run(topology: Arc<Topology>, options: Options) -> Result<Ending> {
     let patience = if options.shutdown.is_cancelled() { PATIENCE.0 } else { PATIENCE.1 };
     let left = member.leave(group.as_deref(), copier, is_bounded, patience, &mut link).await;
     background.shutdown().await;
-    left.or_else(|failure| {
-        if matches!(ending, Ok(Ending::Done { .. })) { Err(failure) } else { Ok(tracing::warn!("{failure}")) }
-    })?;
+    match (left, &ending) {
+        (Err(failure), Ok(Ending::Done { .. })) => return Err(failure),
+        (Err(failure), _) => tracing::warn!("{failure}"),
+        (Ok(()), _) => {}
+    }
+    if group.is_some() && matches!(ending, Ok(Ending::Done { .. })) {
+        // Closing Kafka's clients takes a quarter of a second, and nothing depends on it.
+        std::thread::spawn(move || drop((group, kafka, member)));
+    }
     ending
 }
 

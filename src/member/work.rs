@@ -114,8 +114,8 @@ impl Work<'_> {
                         self.retry.succeeded();
                     }
                 }
-                batch = pipeline.next_batch() => if let Some(mut batch) = batch? {
-                    pipeline.apply(target, &mut batch).await?;
+                batch = pipeline.next_batch() => if let Some(batch) = batch? {
+                    pipeline.apply(target, &batch).await?;
                     // Freeing a large batch takes long enough to keep the target waiting.
                     tokio::task::spawn_blocking(move || drop(batch));
                     pipeline.blames_unknown = false;

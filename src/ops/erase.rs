@@ -8,12 +8,15 @@ use super::exceptions::rewrite;
 use super::table_named;
 use crate::ledger::{ExceptionFilter, Lane, Parked, ParkedState, Summary};
 use crate::member::csv_file;
-use crate::model::{Failure, Record};
-use crate::target::Result;
+use crate::model::{Failure, Record, TableName};
+use crate::target::{Result, Target};
 use crate::topology::Topology;
 
 pub struct Erased {
     pub exceptions: usize,
+    /// How many of them had not been applied, and now never will be.
+    pub discarded: usize,
+    pub has_lost_delete: bool,
     pub lines: usize,
     /// Where the row's data may still be.
     pub copies: Vec<String>,
@@ -30,34 +33,42 @@ pub async fn erase(topology: &Topology, table: &str, key: &str) -> Result<Erased
         tables: vec![table_named(topology, target, &standing, table).await?],
         ..ExceptionFilter::default()
     };
-    let (wanted, mut ids, mut found) = (parts_of(key), Vec::new(), Vec::new());
+    let routes = ledger.routes(target).await?;
+    let routes: Vec<_> = routes.iter().filter(|route| route.table == filter.tables[0]).collect();
+    let settings: Vec<_> =
+        routes.iter().map(|route| &topology.rulebook.rules_for(&route.source).settings).collect();
+    let declared_key = settings.first().map_or(&[][..], |settings| &settings.key);
+    let wanted = in_columns(parts_of(key), target, &filter.tables[0], declared_key).await?;
+    let (mut ids, mut found, mut unapplied) = (Vec::new(), Vec::new(), Vec::new());
     ledger
         .each_summary(target, &filter, |summary| ids.extend(has_key(&summary, &wanted).then_some(summary.id)))
         .await?;
     if !ids.is_empty() {
         ledger
             .each_parked(target, &ExceptionFilter { ids: ids.clone(), ..filter.clone() }, |parked| {
+                unapplied.extend(
+                    ParkedState::PENDING.contains(&parked.summary.state).then_some(parked.summary.operation),
+                );
                 found.push(emptied(parked))
             })
             .await?;
         rewrite(topology, target, found).await?;
     }
     // The file outlives the ledger's closed exceptions, so its lines are found by their rows too.
+    let renames = || settings.iter().flat_map(|settings| &settings.columns.rename);
+    let source_name =
+        |column: &String| renames().find(|(_, to)| *to == column).map_or(column, |(from, _)| from).clone();
+    let in_source: Parts =
+        wanted.iter().map(|(column, value)| (source_name(column), value.clone())).collect();
     let is_the_rows = |id: &str, table: &str, row: &str| {
-        let is_named = wanted.iter().all(|(name, _)| name.is_some());
-        ids.iter().any(|known| known == id) || (table == filter.tables[0] && is_named && holds(row, &wanted))
+        ids.iter().any(|known| known == id) || (table == filter.tables[0] && holds(row, &in_source))
     };
     let lines = topology.error_file.as_deref().map_or(Ok(0), |path| csv_file::erase(path, is_the_rows));
     let lines = lines.map_err(|error| {
         Failure::Fatal(format!("the ledger is clean, but the error file cannot be written: {error}"))
     })?;
 
-    let routes = ledger.routes(target).await?;
-    let topics: BTreeSet<_> = routes
-        .iter()
-        .filter(|route| route.table == filter.tables[0])
-        .map(|route| &*route.partition.topic)
-        .collect();
+    let topics: BTreeSet<_> = routes.iter().map(|route| &*route.partition.topic).collect();
     let mut copies = vec![format!("the target's own table `{}`, and the target's backups", filter.tables[0])];
     copies.extend(topics.into_iter().map(|topic| format!("the topic `{topic}`, until its retention ends")));
     if topology.kafka.is_some() {
@@ -81,21 +92,57 @@ pub async fn erase(topology: &Topology, table: &str, key: &str) -> Result<Erased
                 .map(|_| "the error files of members on other machines: run this there too".into()),
         );
     }
-    Ok(Erased { exceptions: ids.len(), lines, copies })
+    let has_lost_delete = unapplied.iter().flatten().any(|operation| operation.removes());
+    Ok(Erased { exceptions: ids.len(), discarded: unapplied.len(), has_lost_delete, lines, copies })
 }
 
-type Parts = Vec<(Option<String>, String)>;
+/// Columns and their values. A bare value has an empty name.
+type Parts = Vec<(String, String)>;
 
 fn parts_of(key: &str) -> Parts {
-    let pair = |part: &str| {
-        part.split_once('=').map(|(name, value)| (Some(name.trim().into()), value.trim().into()))
-    };
+    let pair =
+        |part: &str| part.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
     match serde_json::from_str(key) {
         Ok(Value::Object(members)) if !members.is_empty() => {
-            members.into_iter().map(|(name, value)| (Some(name), plain(&value))).collect()
+            members.into_iter().map(|(name, value)| (name, plain(&value))).collect()
         }
-        _ => key.split(',').map(pair).collect::<Option<_>>().unwrap_or_else(|| vec![(None, key.into())]),
+        _ => key
+            .split(',')
+            .map(pair)
+            .collect::<Option<_>>()
+            .unwrap_or_else(|| vec![(String::new(), key.into())]),
     }
+}
+
+/// Refuses names that could match nothing, since that would look as if there were nothing to erase.
+async fn in_columns(
+    mut parts: Parts,
+    target: &mut dyn Target,
+    label: &str,
+    declared_key: &[String],
+) -> Result<Parts> {
+    let name = target.list_tables().await?.into_iter().find(|name| name.to_string() == label);
+    let table = target.describe(&name.unwrap_or(TableName::bare(label))).await?;
+    let columns: Vec<_> =
+        table.iter().flat_map(|table| &table.columns).map(|column| column.name.clone()).collect();
+    let primary_key: Vec<_> =
+        table.iter().flat_map(|table| &table.primary_key).map(|column| columns[*column].clone()).collect();
+    let key = if primary_key.is_empty() { declared_key } else { &primary_key };
+    let known = if key.is_empty() { &columns } else { key };
+    for (name, _) in &mut parts {
+        match key {
+            [only] if name.is_empty() => name.clone_from(only),
+            _ if known.contains(name) || (known.is_empty() && !name.is_empty()) => {}
+            _ => {
+                let advice = format!(
+                    "--key: write COLUMN=VALUE, with these columns of `{label}`: {}",
+                    known.join(", ")
+                );
+                return Err(Failure::Misconfigured(advice));
+            }
+        }
+    }
+    Ok(parts)
 }
 
 fn plain(value: &Value) -> String {
@@ -109,12 +156,10 @@ fn has_key(summary: &Summary, wanted: &Parts) -> bool {
 /// Whether a JSON object has these values.
 fn holds(object: &str, wanted: &Parts) -> bool {
     let Ok(Value::Object(members)) = serde_json::from_str(object) else { return false };
-    wanted.iter().all(|(name, value)| {
-        let found = name
-            .as_ref()
-            .map_or_else(|| members.values().next().filter(|_| members.len() == 1), |name| members.get(name));
-        found.is_some_and(|found| plain(found) == *value)
-    })
+    let is_so = |(name, value): &(String, String)| {
+        members.iter().any(|(member, found)| member.eq_ignore_ascii_case(name) && plain(found) == *value)
+    };
+    wanted.iter().all(is_so)
 }
 
 /// What is left says only that there was an exception, which keeps the error file from getting it again.

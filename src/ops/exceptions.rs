@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use serde::Serialize;
 
 use super::{publish, table_named};
-use crate::apply::{Applier, StepImage};
+use crate::apply::{Applier, Retraced, StepImage};
 use crate::kafka::{Moment, Tail, blocking};
 use crate::ledger::{ExceptionFilter, Lane, Parked, ParkedState, Summary};
 use crate::member::kafka_source;
@@ -49,8 +49,10 @@ async fn open(topology: &Topology, filter: &mut ExceptionFilter) -> Result<Optio
     }
     let standing = ledger.standing(target).await?;
     for table in &mut filter.tables {
-        // A table that the task has not met has no exceptions, which is an answer too.
-        *table = table_named(topology, target, &standing, table).await.unwrap_or(table.clone());
+        // The topology may send its records elsewhere by now.
+        if !ledger.has_any(target, Some(table), ParkedState::ALL).await? {
+            *table = table_named(topology, target, &standing, table).await?;
+        }
     }
     Ok(Some(link))
 }
@@ -96,7 +98,7 @@ pub async fn show(
         );
         ledger.each_parked(target, &filter, |parked| page.push(parked)).await?;
         for parked in page {
-            let (record, steps) = (parked.record(), applier.retrace(target, &parked).await?.0);
+            let (record, steps) = (parked.record(), applier.retrace(target, &parked).await?.steps);
             let text = |bytes: Option<Bytes>| bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
             let Correction { bytes, cells } = record.correction.as_deref().cloned().unwrap_or_default();
             each(Shown {
@@ -166,7 +168,7 @@ pub async fn replay(
         topology.ledger.ids(link.target().await?, &filter).await?
     };
     let mut ids: Vec<_> = found.into_iter().map(|(id, _)| id).collect();
-    let mut corrections = BTreeMap::new();
+    let (not_open, mut corrections) = (filter.ids.len().saturating_sub(ids.len()), BTreeMap::new());
     if let Some(topic) = options.from_topic {
         let copies = read_copies(topology, topic, ids.iter().cloned().collect()).await?;
         ids.retain(|id| copies.contains_key(id));
@@ -177,7 +179,7 @@ pub async fn replay(
     if !options.is_dry_run {
         publish(topology, link.target().await?, Lane::Letters).await?;
     }
-    Ok(replayed)
+    Ok(Replayed { not_open, ..replayed })
 }
 
 pub fn replay_of(topology: &Topology) -> Replay<'_> {
@@ -248,7 +250,7 @@ pub async fn edit(
     correction.bytes = value.map(|value| (own.key.clone(), Some(value.into()))).or(correction.bytes);
     correction.cells.extend(cells.clone());
     own.correction = Some(correction.into());
-    let (_, columns) =
+    let Retraced { columns, indexed, .. } =
         Applier::new(topology.rulebook.clone(), ledger.clone()).retrace(target, &parked).await?;
     if let Some(name) = cells.keys().find(|name| !columns.contains(name)) {
         return Err(Failure::Misconfigured(match &columns[..] {
@@ -256,7 +258,7 @@ pub async fn edit(
             _ => format!("there is no column `{name}`; the columns are {}", columns.join(", ")),
         }));
     }
-    rewrite(topology, target, vec![parked]).await
+    rewrite(topology, target, vec![indexed]).await
 }
 
 /// Fails as `Stale` if one has changed since it was read.

@@ -173,7 +173,7 @@ impl Pipeline {
     pub async fn apply(
         &mut self,
         target: &mut dyn Target,
-        Delivery { batch, prefits }: &mut Delivery,
+        Delivery { batch, prefits }: &Delivery,
     ) -> Result<()> {
         let (mut done, mut window, mut rest) = (0, batch.entries.len(), batch.spans.clone());
         while self.standing.stop.is_none() {
@@ -186,7 +186,7 @@ impl Pipeline {
             let scene =
                 Scene { reading: Some(reading), ..self.parts.scene(&self.standing, self.blames_unknown)? };
             let range = done..batch.entries.len().min(done + window);
-            let input = Input::Read(&batch.entries[range.clone()], &mut prefits[range]);
+            let input = Input::Read(&batch.entries[range.clone()], &prefits[range]);
             let committed = match self.applier.apply(target, input, &scene).await {
                 Ok(report) => {
                     let (settled, counts) = (report.settled, scene.counts);

@@ -32,6 +32,10 @@ pub struct Replay<'a> {
 #[derive(Default)]
 pub struct Replayed {
     pub applied: u64,
+    /// Closed with nothing to write: today's filter takes them, or their row is gone.
+    pub dropped: u64,
+    /// Those that were asked for by id, and are not open.
+    pub not_open: usize,
     /// By id, the errors of those that stay open.
     pub failed: BTreeMap<String, Box<Fault>>,
 }
@@ -45,12 +49,13 @@ impl Replay<'_> {
             let (mut chains, before) =
                 (Chains::new(std::mem::take(&mut ids), self.rulebook.apply.batch_bytes.0), replayed.applied);
             while let Some(report) = self.next_page(link, &mut applier, &mut chains).await? {
-                replayed.applied += report
-                    .outcomes
-                    .iter()
-                    .filter(|((_, outcome), _)| *outcome < Outcome::Parked)
-                    .map(|(_, n)| n)
-                    .sum::<u64>();
+                for ((_, outcome), count) in &report.outcomes {
+                    match outcome {
+                        Outcome::Applied => replayed.applied += count,
+                        Outcome::Filtered | Outcome::Ignored => replayed.dropped += count,
+                        _ => {}
+                    }
+                }
                 if !replayed.failed.is_empty() {
                     report.tried.iter().for_each(|id| drop(replayed.failed.remove(id)));
                 }

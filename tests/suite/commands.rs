@@ -227,6 +227,39 @@ fn erase_leaves_nothing_of_a_row_in_the_ledger_or_the_error_file() {
 }
 
 #[test]
+fn erase_finds_lines_that_have_outlived_their_exceptions_and_frees_no_readable_page() {
+    let (database, task, mut records) =
+        set_up("errors: { stack: { keep: 1ms }, file: { directory: ., name: bad.csv } }");
+    records.push(Sent::change("c", "items", json!({"id": 9, "v": "hidden".repeat(2000)})));
+    task.run_dump(&records).exits(0);
+    records.push(Sent::change("d", "items", json!({"id": 9})));
+    task.run_dump(&records).exits(0);
+    task.run_dump(&records).exits(0);
+    assert_eq!(database.query("SELECT id FROM sluicegate_parked WHERE state = 'superseded'").len(), 0);
+    assert_says(
+        &task.call("exceptions erase --yes --table items --key ID=9").exits(2).stderr,
+        &["columns of `items`: id"],
+    );
+    assert_says(&task.call("exceptions erase --yes --table items --key 9").exits(0).stdout, &["1 lines"]);
+    let file = database.query("SELECT file FROM pragma_database_list").concat().concat();
+    for path in [task.path("bad.csv"), file.into()] {
+        assert!(!String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains("hidden"));
+    }
+}
+
+#[test]
+fn a_misspelt_table_is_refused_and_a_closed_exception_is_named() {
+    let (_database, task, records) = set_up("");
+    task.run_dump(&records).exits(0);
+    assert_says(&task.call("exceptions replay --table itmes").exits(2).stderr, &["no table `itmes`"]);
+    let id = task.open_exceptions()[0]["id"].as_str().unwrap().to_owned();
+    task.call("exceptions discard --yes --all").exits(0);
+    let replayed =
+        Output::of(sluicegate().args(["exceptions", "replay"]).arg(task.path("task.yaml")).arg(id));
+    assert_says(&replayed.exits(0).stdout, &["Not open: 1"]);
+}
+
+#[test]
 fn a_ledger_of_a_later_format_is_refused() {
     let (database, task, records) = set_up("");
     task.run_dump(&records[..1]).exits(0);

@@ -1,6 +1,7 @@
 //! PostgreSQL: COPY for inserts, and one statement over arrays for anything else.
 
 mod address;
+mod binary;
 mod catalog;
 mod dialect;
 mod errors;
@@ -12,12 +13,13 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{SinkExt, TryStreamExt};
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{self, ToSql};
 
 pub use address::Address;
 
 use super::{Capabilities, Find, Query, Result, Rows, Target, Undone, Write, sql};
-use crate::model::{Cell, Row, Table, TableName, Type};
+use crate::model::{Cell, Failure, Row, Table, TableName, Type};
 use dialect::Dialect;
 use errors::{failure, refusal};
 use text::TextArray;
@@ -49,15 +51,30 @@ impl Postgres {
 
     async fn copy(&self, table: &Table, rows: &Rows<'_>) -> std::result::Result<u64, tokio_postgres::Error> {
         let (name, columns) = (sql::table_name(&table.name), sql::column_list(table, &rows.columns));
-        let mut sink = pin!(self.client.copy_in(&format!("COPY {name} ({columns}) FROM STDIN")).await?);
-        let mut piece = String::new();
+        let layout = binary::Layout::of(table, rows);
+        let (format, header, trailer) = if layout.is_some() {
+            ("binary", binary::HEADER, binary::TRAILER)
+        } else {
+            ("text", &[][..], &[][..])
+        };
+        let statement = format!("COPY {name} ({columns}) FROM STDIN (FORMAT {format})");
+        let (mut sink, mut piece, mut line) =
+            (pin!(self.client.copy_in(&statement).await?), header.to_vec(), String::new());
         for row in &rows.rows {
-            text::write_copy_line(row, &rows.columns, &mut piece);
+            match &layout {
+                Some(layout) => layout.write_row(row, &mut piece),
+                None => {
+                    line.clear();
+                    text::write_copy_line(row, &rows.columns, &mut line);
+                    piece.extend_from_slice(line.as_bytes());
+                }
+            }
             if piece.len() >= COPY_PIECE_BYTES {
-                let next = String::with_capacity(COPY_PIECE_BYTES + 1024);
+                let next = Vec::with_capacity(COPY_PIECE_BYTES + 1024);
                 sink.send(Bytes::from(std::mem::replace(&mut piece, next))).await?;
             }
         }
+        piece.extend_from_slice(trailer);
         sink.send(Bytes::from(piece)).await?;
         sink.finish().await
     }
@@ -204,7 +221,13 @@ impl Target for Postgres {
                 self.execute(&format!("INSERT INTO {name} SELECT FROM generate_series(1, {count})"), &[])
                     .await
             }
-            Write::Insert(rows) => self.copy(table, rows).await,
+            Write::Insert(rows) => match self.copy(table, rows).await {
+                // A column has another type than when the catalog was read.
+                Err(error) if error.code() == Some(&SqlState::INVALID_BINARY_REPRESENTATION) => {
+                    return Err(Failure::Stale);
+                }
+                copied => copied,
+            },
             Write::Update { find, set } => {
                 self.execute(&sql::update::<Dialect>(table, find, set), &[set, &find.by]).await
             }

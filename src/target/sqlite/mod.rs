@@ -42,7 +42,9 @@ impl Connector for File {
             wants_not_null_check: false,
         };
         let mut sqlite = Sqlite { connection, capabilities };
-        sqlite.run("PRAGMA foreign_keys = ON; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY")?;
+        // Without `secure_delete`, what has been erased stays readable in the file's free pages.
+        sqlite.run("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")?;
+        sqlite.run("PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY")?;
         Ok(Box::new(sqlite))
     }
 }

@@ -6,7 +6,7 @@ use super::support::postgres::Postgres;
 use super::support::rig::{Rig, item};
 use super::support::share_machine;
 use crate::support::assert_says;
-use crate::support::records::Sent;
+use crate::support::records::{Sent, envelope};
 use crate::support::task::Task;
 use crate::{captures, one_at_a_time, recovery, scenario};
 
@@ -168,6 +168,53 @@ fn a_sequence_that_has_run_out_is_no_rows_fault() {
     let task = Task::new(&database, "");
     task.run_dump(&[item("c", 1, "a", 1)]).exits(4);
     assert_eq!(faults(&task), [""; 0]);
+}
+
+/// A column of a rarer type makes the whole COPY go as text, which the other table's must equal.
+#[test]
+fn binary_copy_stores_what_text_does() {
+    let columns = "id bigint PRIMARY KEY, s smallint, i int, n numeric, f numeric(12,4), t text, c char(3), b bool, y bytea, \
+                   d date, at timestamp, z timestamptz";
+    let mut database = Postgres::new();
+    database.execute(&format!("CREATE TABLE plain ({columns}); CREATE TABLE rare ({columns}, a inet)"));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut records = Vec::new();
+    for id in -200..200_i64 {
+        let mut digits = |most| {
+            (0..rng.usize(1..most))
+                .map(|_| rng.choice(['0', '0', '1', '7', '9']).unwrap())
+                .collect::<String>()
+        };
+        let (sign, whole, fraction, small) =
+            (if id % 3 == 0 { "-" } else { "" }, digits(18), digits(18), digits(5));
+        let n = if id % 5 == 0 {
+            format!("{sign}1{whole}")
+        } else {
+            format!("{sign}{}.{fraction}", whole.parse::<u64>().unwrap())
+        };
+        let micros = rng.i64(-70_000_000_000_000_000..70_000_000_000_000_000);
+        let row = format!(
+            r#""id":{},"s":{},"i":{},"n":{n},"f":{sign}0.{small},"t":"é\\\t{id}","c":"a","b":{},"y":"AP8=","d":{},"at":{micros},"z":"19{:02}-02-03T04:05:06.000007Z""#,
+            id << 50,
+            rng.i16(..),
+            if id % 7 == 0 { "null".into() } else { rng.i32(..).to_string() },
+            id > 0,
+            rng.i32(-900_000..900_000),
+            id.rem_euclid(100),
+        );
+        for (table, more) in [("plain", ""), ("rare", r#","a":"::1""#)] {
+            let value = envelope("c", table, "null", &format!("{{{row}{more}}}"));
+            records.push(Sent::new(table, None, Some(value.into())));
+        }
+    }
+    let task = Task::new(&database, "source: { same_types_as_target: true }");
+    task.run_dump(&records).exits(0);
+    let mut rows = |table| {
+        database
+            .query(&format!("SELECT (id, s, i, n, f, t, c, b, y, d, at, z)::text FROM {table} ORDER BY id"))
+    };
+    let (plain, rare) = (rows("plain"), rows("rare"));
+    assert_eq!((plain.len(), &plain), (400, &rare), "{:?}", faults(&task));
 }
 
 /// O2, and the bulk path in general.

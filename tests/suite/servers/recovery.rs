@@ -104,7 +104,7 @@ fn the_clock_stands_still_while_the_parent_is_suspended() {
     rig.database.execute("ALTER TABLE items ALTER v TYPE text");
     rig.task.call("resume --table items").exits(0);
     rig.wait_for_rows("lines", 20);
-    assert_eq!(rig.letters().len(), 0);
+    assert_eq!(rig.letters().len(), 1, "only the notice of the suspension");
 }
 
 #[test]
