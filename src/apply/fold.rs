@@ -186,7 +186,8 @@ impl<'a> Fold<'a, '_> {
             (is_ready && own.twin.is_some_and(needs_old_row))
                 || stack.lacks_cells(route.destination, *other_key)
         });
-        (is_ready || !own.waits_for(Need::Twin)).then(|| Cow::Owned(moved.unwrap_or_else(|| edit.lenient())))
+        let goes_alone = own.twin.is_none() && !own.waits_for(Need::Twin);
+        (is_ready || goes_alone).then(|| Cow::Owned(moved.unwrap_or_else(|| edit.lenient())))
     }
 
     /// Looks for a conflict, and folds the edit in unless that rejects it.

@@ -86,7 +86,7 @@ fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Ti
         revision: job.parked(item).map_or(0, |old| old.summary.revision + 1),
     };
     let twin = exception.edit.as_ref().and_then(|edit| edit.twin.as_ref()).map(|twin| twin.0);
-    let companion = if exception.state == ParkedState::Waiting { twin } else { exception.group() };
+    let companion = if exception.state == ParkedState::Waiting { twin } else { exception.group().or(twin) };
     let [key_hash, group_hash] =
         [exception.key, companion].map(|identity| identity.map(|identity| identity.stored()));
     let records = exception.parts.iter().map(|part| part.record.clone()).collect();
@@ -111,6 +111,6 @@ pub fn index(parked: &mut Parked, edit: &Edit, destination: &Destination) {
     parked.summary.key = RawValue::from_string(edit.key_json(destination)).ok();
     parked.key_hash = edit.parking_key(destination).map(Identity::stored);
     if parked.summary.state != ParkedState::Waiting {
-        parked.group_hash = edit.group.map(Identity::stored);
+        parked.group_hash = edit.group.or(edit.twin.as_ref().map(|twin| twin.0)).map(Identity::stored);
     }
 }

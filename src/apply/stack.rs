@@ -292,6 +292,8 @@ impl Stack {
                     operation = Tombstone;
                 }
                 (_, Delete | Tombstone) => row = earlier.before.clone().unwrap_or(row),
+                // A row that was to be overwritten may be there, and must not stay behind under its old key.
+                (Upsert, Update) if before.is_some() && !destination.key.columns.is_empty() => {}
                 (Insert | Upsert, Update) if is_behind => (operation, before) = (earlier.operation, None),
                 (Update, Upsert) if earlier.before.is_some() => {
                     (operation, before) = (Update, earlier.before.clone())

@@ -58,7 +58,7 @@ pub struct Parked {
     pub summary: Summary,
     /// The fingerprint of the key under which later changes meet it.
     pub key_hash: Option<i64>,
-    /// The same for its `stack.key` or, while it waits as half of a key change, for the other half's key.
+    /// The same for its `stack.key` or, for half of a key change that waits or has none, for the other half's key.
     pub group_hash: Option<i64>,
     /// Those that it absorbed, oldest first, and then its own.
     pub records: Vec<Record>,

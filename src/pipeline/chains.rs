@@ -67,8 +67,8 @@ async fn companions(
     let mut keys = BTreeMap::<&str, Keys>::new();
     for parked in &page[new..] {
         let keys = keys.entry(parked.summary.table.as_deref().unwrap_or_default()).or_default();
-        keys.rows.extend(parked.key_hash);
-        if is_retry { &mut keys.rows } else { &mut keys.groups }.extend(parked.group_hash);
+        keys.rows.extend(parked.key_hash.into_iter().chain(parked.group_hash));
+        keys.groups.extend(parked.group_hash.filter(|_| !is_retry));
     }
     let (known, mut found) = (page.iter().map(|parked| &*parked.summary.id).collect(), Vec::new());
     for (table, keys) in keys {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use sluicegate::ledger::{ExceptionFilter, ParkedState};
+use sluicegate::model::Class;
 
 use crate::one_at_a_time::seeds;
 use crate::support::database::{Database, TextRow};
@@ -107,7 +108,7 @@ fn history(records: &[Sent], task: &Task) -> String {
     sent.chain(parked.map(|p| format!("{} {:?} {:?} {}\n", p.origin, p.state, p.operation, p.code))).collect()
 }
 
-pub fn ends_equal<D: Database>(seeds: std::ops::Range<u64>, new_database: impl Fn() -> D) {
+pub fn ends_equal<D: Database>(seeds: impl Iterator<Item = u64>, new_database: impl Fn() -> D) {
     for (seed, later_changes) in seeds.flat_map(|seed| [(seed, "supersede"), (seed, "hold")]) {
         let (rng, mut database, mut columns) = (&mut Rng::with_seed(seed), new_database(), STRICT);
         database.create(&TableSpec::new("items", columns));
@@ -140,6 +141,12 @@ pub fn ends_equal<D: Database>(seeds: std::ops::Range<u64>, new_database: impl F
         assert_eq!(task.apply(&records, None), 0, "{case}");
         REPAIRS.into_iter().for_each(|step| repair(&mut database, &mut columns, step));
         task.replay(ExceptionFilter::default());
+        // Rows may have swapped nicks through versions that were superseded, which no order of writes can repeat.
+        let open = task.parked().into_iter().filter(|parked| parked.state == ParkedState::Open);
+        if later_changes == "supersede" && open.filter(|parked| parked.class == Class::Data).count() > 1 {
+            repair(&mut database, &mut columns, (1, "nick text"));
+            task.replay(ExceptionFilter::default());
+        }
         let history = history(&records, &task);
         let left: Vec<_> =
             task.parked().into_iter().filter(|parked| ParkedState::PENDING.contains(&parked.state)).collect();
@@ -150,7 +157,8 @@ pub fn ends_equal<D: Database>(seeds: std::ops::Range<u64>, new_database: impl F
 
 #[test]
 fn repairs_and_replays_end_in_the_sources_rows_in_memory() {
-    ends_equal(seeds(100), Memory::default);
+    // The last three mix key changes with rejections in ways that few seeds do.
+    ends_equal(seeds(100).chain([133, 208, 393]), Memory::default);
 }
 
 #[test]
