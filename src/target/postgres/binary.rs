@@ -1,4 +1,4 @@
-//! COPY's binary format, for the commonest types. It saves the server a quarter of its work.
+//! COPY's binary format for the commonest types, which spares the server parsing numbers and times.
 
 use bytes::BufMut;
 
