@@ -60,7 +60,7 @@ pub fn messages(job: &Job, books: &Books) -> Vec<Vec<u8>> {
     for (index, item) in job.items.iter().enumerate() {
         let (failed, destination) = (failed.get(&index).copied(), job.destination(index));
         let is_done = books.outcomes.get(index).is_some_and(|outcome| *outcome < Outcome::Waiting);
-        let is_wanted = |trace: &&Trace| failed.is_some() || (trace.records == Traced::All && is_done);
+        let is_wanted = |trace: &&Trace| failed.is_some() || (trace.records == Some(Traced::All) && is_done);
         let Some(wanted) = job.route(index).policy().trace.as_ref().filter(is_wanted) else { continue };
         let images = images(item.entry.change(), item.edit(), destination, failed);
         for image in

@@ -84,7 +84,8 @@ pub async fn run(topology: Arc<Topology>, options: Options) -> Result<Ending> {
 
     let is_bounded = options.until_idle || group.is_none();
     let (positions, mut background, mut copier) = (watch::Sender::default(), JoinSet::new(), None);
-    let lease = background.spawn(chores::keep_lease(member.clone()));
+    let mut lease = JoinSet::new();
+    lease.spawn(chores::keep_lease(member.clone()));
     if let Some(group) = &group {
         background.spawn(chores::watch_topics(member.clone(), group.clone(), positions.subscribe()));
         for lane in Lane::ALL {
@@ -123,7 +124,8 @@ pub async fn run(topology: Arc<Topology>, options: Options) -> Result<Ending> {
 
     // Whatever the old connection was in the middle of ends with it.
     link = Link::new(&member.topology.connector);
-    lease.abort();
+    // A renewal that is under way must not land after the lease has been ended.
+    lease.shutdown().await;
     let patience = if options.shutdown.is_cancelled() { PATIENCE.0 } else { PATIENCE.1 };
     let left = member.leave(group.as_deref(), copier, is_bounded, patience, &mut link).await;
     background.shutdown().await;

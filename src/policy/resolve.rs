@@ -1,13 +1,14 @@
 //! Layers of settings into one policy, the later layer winning key by key.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::settings::{ErrorFile, NEVER, Threshold, Trace, actions_of};
+use super::settings::{ErrorFile, NEVER, Threshold, Trace, Traced, actions_of};
 use super::{
     Action, BadBatch, ErrorSettings, Escalation, LaterChanges, Mode, NotNullCheck, Policy, Preset, StopCounts,
 };
-use crate::model::{Class, Period, named_enum};
+use crate::model::{Class, Period, Step, named_enum};
 
 named_enum! {
     Layer {
@@ -79,7 +80,11 @@ impl Layers<'_> {
         layers.extend(self.table.map(|table| (Layer::Table, table)));
         let (merges, optimize_inserts) = (self.mode == Mode::Merge, self.optimize_inserts);
         let mut r = Resolver { layers, merges, optimize_inserts, settings: vec![], objections: vec![] };
-        let preset = r.pick("preset", Preset::Qlik, |s| s.preset).settings();
+        // A table's preset has no say in what holds for the whole task.
+        let ErrorSettings { stop_counts, file, .. } =
+            self.task.preset.or(self.global.preset).unwrap_or(Preset::Qlik).settings();
+        let preset =
+            ErrorSettings { stop_counts, file, ..r.pick("preset", Preset::Qlik, |s| s.preset).settings() };
         r.layers.insert(0, (Layer::Preset, &preset));
 
         let actions: Vec<_> = Class::ALL.iter().map(|class| r.action(*class)).collect();
@@ -98,7 +103,7 @@ impl Layers<'_> {
             stack_keep: r.pick("stack.keep", Period(Duration::from_secs(7 * 86_400)), |s| s.stack.keep).0,
             wait: r.pick("wait", Period(Duration::from_secs(60)), |s| s.wait).0,
             no_aggregation: r.pick("no_aggregation", false, |s| s.no_aggregation),
-            trace: r.optional("trace", |trace: &Trace| trace.records.to_string(), |s| s.trace.clone()),
+            trace: r.trace(),
             replay_every: r
                 .optional("replay_every", Period::to_string, |s| s.replay_every)
                 .map(|period| period.0),
@@ -248,11 +253,37 @@ impl Resolver<'_> {
         self.show("file", if enabled { "on" } else { "off" }, layer);
         enabled.then(|| ErrorFile {
             enabled: Some(true),
-            directory: self
-                .find("file.directory", |s| s.file.as_ref()?.directory.clone())
-                .map(|found| found.0),
-            name: self.find("file.name", |s| s.file.as_ref()?.name.clone()).map(|found| found.0),
+            directory: self.given(
+                "file.directory",
+                |path: &PathBuf| path.display().to_string(),
+                |s| s.file.as_ref()?.directory.clone(),
+            ),
+            name: self.given("file.name", String::clone, |s| s.file.as_ref()?.name.clone()),
         })
+    }
+
+    fn trace(&mut self) -> Option<Trace> {
+        self.optional("trace", |()| "on".into(), |s| s.trace.as_ref().map(drop))?;
+        let names = |steps: &Vec<Step>| steps.iter().map(|step| step.name()).collect::<Vec<_>>().join(", ");
+        let steps =
+            |s: &ErrorSettings| Some(s.trace.as_ref()?.steps.clone()).filter(|steps| !steps.is_empty());
+        Some(Trace {
+            steps: self.given("trace.steps", names, steps).unwrap_or_default(),
+            records: self.given("trace.records", Traced::to_string, |s| s.trace.as_ref()?.records),
+            keep: self.given("trace.keep", Period::to_string, |s| s.trace.as_ref()?.keep),
+        })
+    }
+
+    /// Like `optional`, for a detail that is shown only when it is set.
+    fn given<T>(
+        &mut self,
+        key: &str,
+        text: fn(&T) -> String,
+        get: impl Fn(&ErrorSettings) -> Option<T>,
+    ) -> Option<T> {
+        let (value, layer) = self.find(key, get)?;
+        self.show(key, text(&value), layer);
+        Some(value)
     }
 
     fn allow_only(&mut self, key: &str, layer: Layer, action: Option<Action>, allowed: &[Action]) {

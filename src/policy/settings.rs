@@ -63,7 +63,7 @@ pub struct Stack {
 pub struct Trace {
     /// All of them if none is named.
     pub steps: Vec<Step>,
-    pub records: Traced,
+    pub records: Option<Traced>,
     pub keep: Option<Period>,
 }
 

@@ -92,6 +92,17 @@ fn the_effective_policy_names_the_layer_of_each_setting() {
 }
 
 #[test]
+fn a_table_adds_to_the_tasks_trace_and_its_preset_leaves_the_tasks_keys_alone() {
+    let text = "errors: { trace: { records: all, keep: 7d } }\n\
+                tables: { orders: { errors: { preset: informatica, trace: { steps: [write] } } } }";
+    let listing = check(format!("{START}{text}")).exits(0).stdout;
+    let orders =
+        listing.split("any other table").next().unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_says(&orders, &["trace.steps write table", "trace.records all task", "trace.keep 7"]);
+    assert_says(&orders, &["null_key ignore preset", "stop_counts all default", "file off default"]);
+}
+
+#[test]
 fn a_topology_as_people_save_it_means_the_same() {
     let clean = format!("{START}errors:\n  truncation: stop\n  stop_after: 5000\n");
     let saved = format!(
