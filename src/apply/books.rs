@@ -220,21 +220,17 @@ impl<'a> Books<'a> {
             Some(parked) => parked.1.clone(),
             None => vec![Part::new(&own.entry.record, own.edit())],
         };
-        let (parts, class, has_absorbed) = (self.stack.parts(&met, parts), fault.class, !met.is_empty());
+        let parts = self.stack.parts(&met, parts);
         self.stack.close(&met);
-        let (provenance, destination) = (Provenance::Batch { item, fault }, job.route(item).destination);
-        self.stack.push(Exception {
-            provenance,
-            destination,
+        let exception = Exception::new(
+            Provenance::Batch { item, fault },
+            job.route(item).destination,
             state,
-            class,
             key,
             edit,
             parts,
-            has_absorbed,
-            is_closed: false,
-            is_relied_on: false,
-        });
+        );
+        self.stack.push(Exception { has_absorbed: !met.is_empty(), ..exception });
         self.outcomes.push(if state == ParkedState::Waiting { Outcome::Waiting } else { Outcome::Parked });
     }
 

@@ -188,6 +188,15 @@ impl Edit {
         Self { operation, ..self.clone() }
     }
 
+    /// Whether it is the delete of a key change.
+    pub fn is_delete_half(&self) -> bool {
+        self.twin.is_some() && self.operation.removes()
+    }
+
+    pub fn lacks_cells(&self) -> bool {
+        self.unchanged_column().is_some()
+    }
+
     /// The first column that an insert of this row would have no value for.
     pub fn unchanged_column(&self) -> Option<usize> {
         self.row.iter().position(|cell| matches!(cell, Cell::Unchanged))

@@ -121,7 +121,7 @@ impl<'a> Fold<'a, '_> {
         let holder = holder.or_else(|| stack.in_group(route.destination, own)).filter(|_| !is_outdated);
         if let Some(holder) = holder.filter(|_| route.policy().later_changes == LaterChanges::Hold) {
             let why = Fault::new(
-                stack.exceptions[holder].class,
+                stack.exceptions[holder].class(),
                 Step::Check,
                 "held",
                 "it waits behind an open exception of its key",
@@ -179,9 +179,8 @@ impl<'a> Fold<'a, '_> {
         };
         // Once the delete has moved the row, the insert updates it. A half that goes alone is no conflict either.
         // A row with open exceptions is not worth moving if the insert brings all of it anew.
-        let needs_old_row = |insert: usize| {
-            met.is_empty() || self.job.items[insert].edit().is_some_and(|e| e.unchanged_column().is_some())
-        };
+        let needs_old_row =
+            |insert: usize| met.is_empty() || self.job.items[insert].edit().is_some_and(Edit::lacks_cells);
         let moved = edit.as_key_change(route, self.job.destination(item)).filter(|_| {
             (is_ready && own.twin.is_some_and(needs_old_row))
                 || stack.lacks_cells(route.destination, *other_key)
@@ -379,7 +378,7 @@ impl<'a> Fold<'a, '_> {
             mut subject => {
                 // A move that is refused stays under its old key, so that a new row with that key closes it.
                 let own = self.job.items[self.books.next()].edit();
-                if let Some(half) = own.filter(|own| own.twin.is_some() && own.operation.removes())
+                if let Some(half) = own.filter(|own| own.is_delete_half())
                     && self
                         .books
                         .stack

@@ -154,6 +154,7 @@ impl Applier {
         let steps = trace::images(entry.change(), item.edit(), destination, Some(parked.summary.step));
         let mut indexed = parked.clone();
         item.edit().inspect(|edit| park::index(&mut indexed, edit, destination));
+        self.router = Some(router);
         Ok(Retraced { steps, columns, indexed })
     }
 

@@ -22,7 +22,6 @@ pub struct Exception {
     pub provenance: Provenance,
     pub destination: usize,
     pub state: ParkedState,
-    pub class: Class,
     /// The row under which later changes meet it.
     pub key: Option<Identity>,
     /// `None` for a record that could not be put into the table's terms.
@@ -77,8 +76,7 @@ pub struct Mark {
 
 impl Part {
     pub fn new(record: &Record, edit: Option<&Edit>) -> Self {
-        let gives_old_row =
-            |edit: &Edit| edit.before.is_some() || (edit.twin.is_some() && edit.operation.removes());
+        let gives_old_row = |edit: &Edit| edit.before.is_some() || edit.is_delete_half();
         let gives = edit
             .into_iter()
             .flat_map(|edit| edit.row.iter().map(Cell::is_given).chain([gives_old_row(edit)]));
@@ -87,6 +85,34 @@ impl Part {
 }
 
 impl Exception {
+    pub fn new(
+        provenance: Provenance,
+        destination: usize,
+        state: ParkedState,
+        key: Option<Identity>,
+        edit: Option<Edit>,
+        parts: Vec<Part>,
+    ) -> Self {
+        Self {
+            provenance,
+            destination,
+            state,
+            key,
+            edit,
+            parts,
+            has_absorbed: false,
+            is_closed: false,
+            is_relied_on: false,
+        }
+    }
+
+    pub fn class(&self) -> Class {
+        match &self.provenance {
+            Provenance::Ledger(summary) => summary.class,
+            Provenance::Batch { fault, .. } => fault.class,
+        }
+    }
+
     pub fn group(&self) -> Option<Identity> {
         self.edit.as_ref()?.group
     }
@@ -113,20 +139,8 @@ impl Exception {
             }
             _ => (None, parked.records.iter().map(|record| Part::new(record, None)).collect()),
         };
-        let (Summary { state, class, .. }, destination) = (parked.summary.clone(), route.destination);
-        let provenance = Provenance::Ledger(parked.summary.into());
-        Self {
-            provenance,
-            destination,
-            state,
-            class,
-            key,
-            edit,
-            parts,
-            has_absorbed: false,
-            is_closed: false,
-            is_relied_on: false,
-        }
+        let state = parked.summary.state;
+        Self::new(Provenance::Ledger(parked.summary.into()), route.destination, state, key, edit, parts)
     }
 }
 
@@ -213,22 +227,20 @@ impl Stack {
         pending.waiting += if exception.state == ParkedState::Waiting { step } else { 0 };
     }
 
+    fn pending_at(&self, destination: usize, row: Identity) -> impl Iterator<Item = &Exception> {
+        let known = self.index.get(&(destination, row)).into_iter().flatten();
+        known.map(|index| &self.exceptions[*index]).filter(|exception| !exception.is_closed)
+    }
+
     pub fn is_waiting(&self, destination: usize, row: Identity) -> bool {
-        let waits = |index: &usize| {
-            !self.exceptions[*index].is_closed && self.exceptions[*index].state == ParkedState::Waiting
-        };
-        self.index.get(&(destination, row)).is_some_and(|known| known.iter().any(waits))
+        self.pending_at(destination, row).any(|exception| exception.state == ParkedState::Waiting)
     }
 
     /// Whether the row is an exception that needs unchanged cells from the row that is to move to its key.
     pub fn lacks_cells(&self, destination: usize, row: Identity) -> bool {
-        let known = self.index.get(&(destination, row)).into_iter().flatten();
-        known.map(|index| &self.exceptions[*index]).any(|exception| {
-            let lacks =
-                |edit: &Edit| edit.operation != Operation::Update && edit.unchanged_column().is_some();
-            !exception.is_closed
-                && exception.state != ParkedState::Waiting
-                && exception.edit.as_ref().is_some_and(lacks)
+        let lacks = |edit: &Edit| edit.operation != Operation::Update && edit.lacks_cells();
+        self.pending_at(destination, row).any(|exception| {
+            exception.state != ParkedState::Waiting && exception.edit.as_ref().is_some_and(lacks)
         })
     }
 
@@ -281,7 +293,7 @@ impl Stack {
                 return Some(Cow::Owned(Edit { fault: edit.fault.clone().or(lost), ..(*edit).clone() }));
             };
             // After a conflict the target's row is as the later change expects it. After bad data it is one step behind.
-            let is_behind = exception.state == ParkedState::Held || !exception.class.is_conflict();
+            let is_behind = exception.state == ParkedState::Held || !exception.class().is_conflict();
             match (earlier.operation, operation) {
                 (Delete | Tombstone, Insert) if is_behind => operation = Upsert,
                 (Delete | Tombstone, _) => {}

@@ -22,7 +22,7 @@ pub fn link(items: &mut [Item], is_retry: bool) {
         let was_refused =
             items[delete].parked.as_ref().is_some_and(|parked| parked.0.summary.state == ParkedState::Open);
         let is_overdue = was_refused || (is_retry && !items[delete].waits_for(Need::Twin));
-        let lacks_cells = |insert: &Item| insert.edit().is_some_and(|edit| edit.unchanged_column().is_some());
+        let lacks_cells = |insert: &Item| insert.edit().is_some_and(Edit::lacks_cells);
         let belongs =
             |insert: &Item| are_pair(&items[delete], insert) && (!is_overdue || lacks_cells(insert));
         if let Some(insert) = next.filter(|insert| belongs(&items[*insert])) {
