@@ -6,11 +6,11 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
-use super::Outcome;
 use super::books::{Books, Mark, Ruling};
 use super::isolate::Isolator;
 use super::job::{Job, Purpose, Work};
 use super::route::NOWHERE;
+use super::{Outcome, twins};
 use crate::model::{Class, Fault, Step, Waiver};
 use crate::policy::{Action, BadBatch, Policy};
 use crate::target::Result;
@@ -26,12 +26,20 @@ pub struct Verdict {
 pub async fn settle(isolator: &mut Isolator<'_, '_>) -> Result<Verdict> {
     let (job, start) = (isolator.job, isolator.books.mark());
     let mut verdict = Verdict::default();
-    // The batch that a parked change came in is long gone.
-    if job.purpose != Purpose::Read {
-        return isolator.settle(job.items.len(), true).await.map(|()| verdict);
-    }
     loop {
-        settle_bulks(isolator).await?;
+        match job.purpose {
+            Purpose::Read => settle_bulks(isolator).await?,
+            _ => isolator.settle(job.items.len(), true).await?,
+        }
+        if let Some((delete, fault)) = twins::torn(job, &isolator.books, &isolator.findings) {
+            isolator.findings.of_twin.insert(delete, fault);
+            isolator.start_over(start).await?;
+            continue;
+        }
+        // The batch that a parked change came in is long gone.
+        if job.purpose != Purpose::Read {
+            return Ok(verdict);
+        }
         let books = &isolator.books;
         let mut unreleased = BTreeMap::<_, Vec<_>>::new();
         for ruling in
@@ -50,9 +58,7 @@ pub async fn settle(isolator: &mut Isolator<'_, '_>) -> Result<Verdict> {
         } else if unreleased.is_empty() {
             return Ok(verdict);
         }
-        isolator.books.undo(start);
-        isolator.findings.refused.clear();
-        isolator.transaction.start_over().await?;
+        isolator.start_over(start).await?;
         if verdict.cancelled.is_some() {
             return Ok(verdict);
         }

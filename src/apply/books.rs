@@ -91,9 +91,12 @@ impl<'a> Books<'a> {
         self.held_from[self.job.route(item).destination] = item;
     }
 
-    /// Whether a person has said to log this record and go on.
+    /// Whether a person has said to log this record, or the other half of its key change, and go on.
     pub fn is_skipped(&self, item: usize) -> bool {
-        self.skipped.contains(self.job.origin(item))
+        [item]
+            .into_iter()
+            .chain(self.job.items[item].twin)
+            .any(|half| self.skipped.contains(self.job.origin(half)))
     }
 
     /// What an error in the next item would lead to.

@@ -188,6 +188,11 @@ impl Edit {
         Self { operation, ..self.clone() }
     }
 
+    /// The key that an update takes its row away from.
+    pub fn old_key(&self) -> Option<Identity> {
+        self.finds.filter(|_| self.before.is_some() && self.finds != self.leaves)
+    }
+
     /// Whether it is the delete of a key change.
     pub fn is_delete_half(&self) -> bool {
         self.twin.is_some() && self.operation.removes()

@@ -21,6 +21,8 @@ use crate::policy::{Action, LaterChanges, Mode};
 pub struct Findings {
     /// Items that it has refused.
     pub refused: HashMap<usize, Box<Fault>>,
+    /// The deletes of key changes that are to share the fault of their inserts.
+    pub of_twin: HashMap<usize, Box<Fault>>,
     /// Items that must be written by themselves.
     pub suspects: HashSet<usize>,
     /// Whether rows exist, by destination. It holds until the next write.
@@ -60,6 +62,22 @@ pub fn fold<'a>(job: &'a Job<'a>, end: usize, findings: &Findings, books: &mut B
         if is_alone && !fold.plan.involved.is_empty() {
             break;
         }
+    }
+    // Its children may have a change that was rejected just now, and that was to move them away from it.
+    let cascades = |net: &&Net| net.deleted && !job.destinations[net.destination].children.is_empty();
+    if fold.plan.nets.iter().any(|net| cascades(&net)) {
+        let first_open = fold.books.stack.first_open();
+        let is_guarded = |net: &&Net| {
+            let is_child = |other: usize| {
+                job.destinations[net.destination]
+                    .children
+                    .iter()
+                    .any(|link| link.other.name == job.destinations[other].table.name)
+            };
+            first_open.iter().any(|(other, item)| *item < net.deleter && is_child(*other))
+        };
+        fold.plan.guarded =
+            fold.plan.nets.iter().filter(cascades).filter(is_guarded).map(|net| net.deleter).collect();
     }
     fold.plan
 }
@@ -140,9 +158,16 @@ impl<'a> Fold<'a, '_> {
             self.books.put_off(ParkedState::Waiting, why.into(), alone());
             return Ok(());
         };
+        let refusal = self.findings.refused.get(&item).or(self.findings.of_twin.get(&item));
         // The row moves as it is, which frees its old key. The insert takes over the exceptions of both keys.
         let met = match self.job.items[item].twin {
-            Some(insert) if insert > item && !edit.operation.removes() => Vec::new(),
+            Some(insert)
+                if insert > item
+                    && !edit.operation.removes()
+                    && refusal.or(edit.fault.as_ref()).is_none() =>
+            {
+                Vec::new()
+            }
             Some(delete) if delete < item && self.books.outcomes[delete] == Outcome::Applied => {
                 let old_key = self.job.items[delete].edit().expect("a half is an edit");
                 [self.books.stack.met_by(route.destination, old_key, false), met].concat()
@@ -153,7 +178,7 @@ impl<'a> Fold<'a, '_> {
             self.books.accept(&met);
             return Ok(());
         };
-        match self.findings.refused.get(&item).or(edit.fault.as_ref()).cloned() {
+        match refusal.or(edit.fault.as_ref()).cloned() {
             Some(fault) => self.reject(fault, Some(Subject { edit, met })),
             None => self.sound(item, Subject { edit, met })?,
         }
@@ -267,6 +292,10 @@ impl<'a> Fold<'a, '_> {
         self.books.accept(&subject.met);
         if effect == Effect::Nothing && edit.if_missing == IfMissing::Filtered {
             self.books.outcomes[item] = Outcome::Filtered;
+        }
+        if let Some(key) = edit.finds.filter(|_| effect != Effect::Nothing && !key.columns.is_empty()) {
+            let own = self.job.parked(item).map(|parked| parked.summary.age());
+            self.books.stack.strand(route.destination, key, |other| own.is_none_or(|own| other.age() < own));
         }
         self.write(item, net, effect, edit);
         Ok(())

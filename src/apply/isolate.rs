@@ -94,6 +94,12 @@ impl<'a, 't> Isolator<'a, 't> {
         Ok(())
     }
 
+    pub async fn start_over(&mut self, start: Mark) -> Result<()> {
+        self.books.undo(start);
+        self.findings.refused.clear();
+        self.transaction.start_over().await
+    }
+
     fn next_end(&mut self, end: usize) -> usize {
         let next = self.books.next();
         self.under_suspicion.drain(..self.under_suspicion.partition_point(|item| *item < next));

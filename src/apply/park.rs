@@ -11,8 +11,8 @@ use super::identity::Identity;
 use super::job::Job;
 use super::route::Destination;
 use super::stack::{Exception, Provenance};
-use crate::ledger::{Ledger, Parked, ParkedState, Summary};
-use crate::model::Fault;
+use crate::ledger::{Hashes, Ledger, Parked, ParkedState, Summary};
+use crate::model::{Fault, Operation};
 use crate::target::{Result, Target};
 
 /// A change that has only waited was never an exception, and leaves no trace.
@@ -22,18 +22,29 @@ pub async fn save(job: &Job<'_>, books: &Books<'_>, ledger: &Ledger, target: &mu
     // A key's changes are ordered by this time, and another member's clock may be ahead of ours.
     let stored = books.stack.exceptions.iter().filter_map(Exception::summary);
     let now = stored.map(|summary| summary.time).fold(Timestamp::now(), Timestamp::max);
-    for exception in &books.stack.exceptions {
+    let stranded: HashSet<_> = books.stack.stranded.iter().map(|(index, _)| *index).collect();
+    for (index, exception) in books.stack.exceptions.iter().enumerate() {
         let has_only_waited = exception.state == ParkedState::Waiting && exception.is_closed;
         match &exception.provenance {
-            Provenance::Ledger(summary) if has_only_waited => removed.push(summary),
-            Provenance::Ledger(summary) if exception.is_closed => superseded.push(summary),
-            Provenance::Ledger(summary) => relied_on.extend(exception.is_relied_on.then_some(&**summary)),
+            Provenance::Ledger(old) if has_only_waited => removed.push(&old.summary),
+            Provenance::Ledger(old) if exception.is_closed => superseded.push(&old.summary),
+            Provenance::Ledger(old) if stranded.contains(&index) => {
+                removed.push(&old.summary);
+                let summary = Summary { operation: Some(Operation::Upsert), ..old.summary.clone() };
+                new.push(Parked {
+                    summary,
+                    hashes: Hashes { other_row: None, ..old.hashes },
+                    records: old.records.clone(),
+                });
+            }
+            Provenance::Ledger(old) => relied_on.extend(exception.is_relied_on.then_some(&old.summary)),
             Provenance::Batch { item, fault } => {
                 let old = job.parked(*item).map(|old| &old.summary);
                 parked_again.insert(*item);
                 let is_as_it_was =
                     old.is_some_and(|old| old.state == exception.state && old.state != ParkedState::Open);
-                if exception.is_closed || !is_as_it_was || exception.has_absorbed {
+                if exception.is_closed || !is_as_it_was || exception.has_absorbed || stranded.contains(&index)
+                {
                     removed.extend(old);
                     new.extend(
                         (!has_only_waited)
@@ -49,9 +60,9 @@ pub async fn save(job: &Job<'_>, books: &Books<'_>, ledger: &Ledger, target: &mu
         if old.summary.state == ParkedState::Waiting { &mut removed } else { &mut replayed }
             .push(&old.summary);
     }
-    ledger.revise(target, &superseded, Some(ParkedState::Superseded)).await?;
-    ledger.revise(target, &replayed, Some(ParkedState::Replayed)).await?;
-    ledger.revise(target, &relied_on, None).await?;
+    ledger.close(target, &superseded, ParkedState::Superseded).await?;
+    ledger.close(target, &replayed, ParkedState::Replayed).await?;
+    ledger.rely_on(target, &relied_on).await?;
     ledger.remove(target, &removed).await?;
     for destination in &books.stack.emptied {
         ledger.supersede_all(target, &job.destinations[*destination].label).await?;
@@ -83,25 +94,23 @@ fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Ti
         code: fault.code.clone(),
         message: fault.in_full(),
         time,
-        revision: job.parked(item).map_or(0, |old| old.summary.revision + 1),
+        slot: 0,
+        revision: 0,
     };
-    let twin = exception.edit.as_ref().and_then(|edit| edit.twin.as_ref()).map(|twin| twin.0);
-    let companion = if exception.state == ParkedState::Waiting { twin } else { exception.group().or(twin) };
-    let [key_hash, group_hash] =
-        [exception.key, companion].map(|identity| identity.map(|identity| identity.stored()));
+    let hashes = hashes(exception.key, exception.edit.as_ref(), exception.state, destination);
     let records = exception.parts.iter().map(|part| part.record.clone()).collect();
     match job.parked(item).filter(|old| exception.edit.is_none() && old.summary.table.is_some()) {
         // It could not be put into the table's terms this time, and later changes must still find it.
-        Some(Parked { summary: old, key_hash, group_hash, .. }) => {
+        Some(Parked { summary: old, hashes, .. }) => {
             let summary = Summary {
                 table: old.table.clone(),
                 key: old.key.clone(),
                 operation: old.operation,
                 ..summary
             };
-            Parked { summary, key_hash: *key_hash, group_hash: *group_hash, records }
+            Parked { summary, hashes: *hashes, records }
         }
-        None => Parked { summary, key_hash, group_hash, records },
+        None => Parked { summary, hashes, records },
     }
 }
 
@@ -109,8 +118,25 @@ fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Ti
 pub fn index(parked: &mut Parked, edit: &Edit, destination: &Destination) {
     parked.summary.table = Some(destination.label.clone());
     parked.summary.key = RawValue::from_string(edit.key_json(destination)).ok();
-    parked.key_hash = edit.parking_key(destination).map(Identity::stored);
-    if parked.summary.state != ParkedState::Waiting {
-        parked.group_hash = edit.group.or(edit.twin.as_ref().map(|twin| twin.0)).map(Identity::stored);
+    parked.hashes = hashes(edit.parking_key(destination), Some(edit), parked.summary.state, destination);
+}
+
+fn hashes(
+    key: Option<Identity>,
+    edit: Option<&Edit>,
+    state: ParkedState,
+    destination: &Destination,
+) -> Hashes {
+    let other_key = |edit: &Edit| edit.old_key().or(edit.twin.as_ref().map(|twin| twin.0));
+    Hashes {
+        row: key.map(Identity::stored),
+        other_row: edit
+            .filter(|_| !destination.key.columns.is_empty())
+            .and_then(other_key)
+            .map(Identity::stored),
+        group: edit
+            .filter(|_| state != ParkedState::Waiting)
+            .and_then(|edit| edit.group)
+            .map(Identity::stored),
     }
 }

@@ -41,6 +41,8 @@ pub struct Plan {
     pub versions: Vec<(usize, SharedRow)>,
     /// The destinations in which an update or a delete may free a unique value.
     pub frees: HashSet<usize>,
+    /// The deletes that must not cascade, beside those of `Job::guarded`.
+    pub guarded: HashSet<usize>,
     /// The destinations that get fewer or more rows than there are records for them.
     pub uneven: HashSet<usize>,
 }

@@ -35,7 +35,7 @@ pub struct Exception {
 }
 
 pub enum Provenance {
-    Ledger(Box<Summary>),
+    Ledger(Box<Parked>),
     Batch { item: usize, fault: Box<Fault> },
 }
 
@@ -60,6 +60,10 @@ pub struct Stack {
     index: HashMap<(usize, Identity), Vec<usize>>,
     /// The same by `stack.key`.
     groups: HashMap<(usize, Identity), Vec<usize>>,
+    /// Those that are to move a row to another key, by its old one.
+    moves: HashMap<(usize, Identity), Vec<usize>>,
+    /// Those of them that have lost that row, each with the edit that it had.
+    pub stranded: Vec<(usize, Edit)>,
     /// By destination, with this batch's changes.
     pub pending: Vec<Pending>,
     closed: Vec<usize>,
@@ -71,6 +75,7 @@ pub struct Stack {
 pub struct Mark {
     exceptions: usize,
     closed: usize,
+    stranded: usize,
     emptied: usize,
 }
 
@@ -108,7 +113,7 @@ impl Exception {
 
     pub fn class(&self) -> Class {
         match &self.provenance {
-            Provenance::Ledger(summary) => summary.class,
+            Provenance::Ledger(parked) => parked.summary.class,
             Provenance::Batch { fault, .. } => fault.class,
         }
     }
@@ -118,7 +123,7 @@ impl Exception {
     }
 
     pub fn summary(&self) -> Option<&Summary> {
-        if let Provenance::Ledger(summary) = &self.provenance { Some(summary) } else { None }
+        if let Provenance::Ledger(parked) = &self.provenance { Some(&parked.summary) } else { None }
     }
 
     pub fn lacks_unique_value(&self) -> bool {
@@ -140,7 +145,7 @@ impl Exception {
             _ => (None, parked.records.iter().map(|record| Part::new(record, None)).collect()),
         };
         let state = parked.summary.state;
-        Self::new(Provenance::Ledger(parked.summary.into()), route.destination, state, key, edit, parts)
+        Self::new(Provenance::Ledger(parked.into()), route.destination, state, key, edit, parts)
     }
 }
 
@@ -154,7 +159,7 @@ impl Stack {
         items: &[Item<'_>],
     ) -> Result<Self> {
         let known: HashSet<_> =
-            items.iter().filter_map(|item| Some(&*item.parked.as_ref()?.0.summary.id)).collect();
+            items.iter().filter_map(|item| Some(item.parked.as_ref()?.0.summary.slot)).collect();
         let mut routes = HashMap::default();
         for run in items
             .chunk_by(|a, b| a.route == b.route)
@@ -197,7 +202,7 @@ impl Stack {
                 groups: groups.into_iter().map(Identity::stored).collect(),
             };
             for parked in ledger.pending_for(target, label, keys, &known).await? {
-                let key = parked.key_hash.and_then(|hash| rows.get(&hash).copied());
+                let key = parked.hashes.row.and_then(|hash| rows.get(&hash).copied());
                 stack.push(Exception::stored(
                     parked,
                     key,
@@ -213,11 +218,34 @@ impl Stack {
 
     pub fn push(&mut self, exception: Exception) {
         let index = self.exceptions.len();
-        for (map, key) in [(&mut self.index, exception.key), (&mut self.groups, exception.group())] {
+        for (map, key) in self.indexes(&exception) {
             key.into_iter().for_each(|key| map.entry((exception.destination, key)).or_default().push(index));
         }
         self.exceptions.push(exception);
         self.count(index, 1);
+    }
+
+    #[expect(clippy::type_complexity)]
+    fn indexes(
+        &mut self,
+        exception: &Exception,
+    ) -> [(&mut HashMap<(usize, Identity), Vec<usize>>, Option<Identity>); 3] {
+        let old_key = exception.edit.as_ref().and_then(Edit::old_key);
+        [(&mut self.index, exception.key), (&mut self.groups, exception.group()), (&mut self.moves, old_key)]
+    }
+
+    /// A later change has taken the row at this key. What was to move that row must now make its own,
+    /// or a replay would move the newer one. `is_earlier` is asked about those from the ledger.
+    pub fn strand(&mut self, destination: usize, key: Identity, is_earlier: impl Fn(&Summary) -> bool) {
+        for index in self.moves.get(&(destination, key)).into_iter().flatten() {
+            let exception = &mut self.exceptions[*index];
+            let is_due = !exception.is_closed && exception.summary().is_none_or(&is_earlier);
+            if let Some(edit) = exception.edit.as_mut().filter(|edit| is_due && edit.before.is_some()) {
+                let own_row =
+                    Edit { operation: Operation::Upsert, before: None, finds: edit.leaves, ..edit.clone() };
+                self.stranded.push((*index, std::mem::replace(edit, own_row)));
+            }
+        }
     }
 
     fn count(&mut self, index: usize, step: i64) {
@@ -242,6 +270,17 @@ impl Stack {
         self.pending_at(destination, row).any(|exception| {
             exception.state != ParkedState::Waiting && exception.edit.as_ref().is_some_and(lacks)
         })
+    }
+
+    /// By destination, the first item of this batch that is an open exception.
+    pub fn first_open(&self) -> HashMap<usize, usize> {
+        let open =
+            self.exceptions.iter().rev().filter(|one| !one.is_closed && one.state == ParkedState::Open);
+        let item = |one: &Exception| match one.provenance {
+            Provenance::Batch { item, .. } => Some((one.destination, item)),
+            Provenance::Ledger(_) => None,
+        };
+        open.filter_map(item).collect()
     }
 
     /// The last exception of the edit's `stack.key`.
@@ -355,10 +394,18 @@ impl Stack {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark { exceptions: self.exceptions.len(), closed: self.closed.len(), emptied: self.emptied.len() }
+        Mark {
+            exceptions: self.exceptions.len(),
+            closed: self.closed.len(),
+            stranded: self.stranded.len(),
+            emptied: self.emptied.len(),
+        }
     }
 
     pub fn undo(&mut self, mark: Mark) {
+        for (index, edit) in self.stranded.split_off(mark.stranded) {
+            self.exceptions[index].edit = Some(edit);
+        }
         for index in self.closed.split_off(mark.closed) {
             self.exceptions[index].is_closed = false;
             self.count(index, 1);
@@ -366,7 +413,7 @@ impl Stack {
         for index in (mark.exceptions..self.exceptions.len()).rev() {
             self.count(index, -1);
             let exception = self.exceptions.pop().expect("there is one at this index");
-            for (map, key) in [(&mut self.index, exception.key), (&mut self.groups, exception.group())] {
+            for (map, key) in self.indexes(&exception) {
                 key.and_then(|key| map.get_mut(&(exception.destination, key))?.pop());
             }
         }

@@ -81,7 +81,9 @@ async fn write(target: &mut dyn Target, plan: &mut Plan, job: &Job<'_>) -> Resul
             let deleted =
                 plan.nets.iter().filter(|net| net.destination == index && net.existed && net.deleted);
             let patient = deleted.filter(|net| {
-                job.guarded.contains(&index) || job.items[net.deleter].waits_for(Need::NoChildren)
+                job.guarded.contains(&index)
+                    || plan.guarded.contains(&net.deleter)
+                    || job.items[net.deleter].waits_for(Need::NoChildren)
             });
             let deletes: Vec<_> =
                 patient.filter_map(|net| Some((net.deleter, &**net.finder.as_ref()?))).collect();

@@ -7,9 +7,10 @@ use foldhash::HashMap;
 
 use super::edit::Edit;
 use super::identity::Identity;
-use super::job::{Item, Work};
+use super::job::{Item, Job, Work};
+use super::{Outcome, books::Books, fold::Findings, stack::Provenance};
 use crate::ledger::ParkedState;
-use crate::model::Need;
+use crate::model::{Fault, Need};
 
 /// Links each delete to its insert, where that is the next thing to be done.
 pub fn link(items: &mut [Item], is_retry: bool) {
@@ -71,6 +72,24 @@ pub fn bring_together(items: &mut Vec<Item>) {
     let mut rest: Vec<_> = items.drain(..).map(Some).collect();
     items.extend(order.into_iter().filter_map(|index| rest[index].take()));
     items.extend(rest.into_iter().flatten());
+}
+
+/// A delete that has moved a row with open exceptions, whose insert has then not taken them over, and that insert's fault.
+/// Left under the old key, they could bring it back.
+pub fn torn(job: &Job, books: &Books, findings: &Findings) -> Option<(usize, Box<Fault>)> {
+    (0..books.next()).find_map(|delete| {
+        let insert = job.items[delete].twin.filter(|insert| *insert > delete)?;
+        let is_torn = books.outcomes[delete] == Outcome::Applied
+            && matches!(books.outcomes.get(insert), None | Some(Outcome::Deferred | Outcome::Ignored))
+            && !findings.of_twin.contains_key(&delete);
+        let left = books.stack.met_by(job.route(delete).destination, job.items[delete].edit()?, false);
+        let is_earlier = |index: &usize| !matches!(books.stack.exceptions[*index].provenance, Provenance::Batch { item, .. } if item > delete);
+        if !is_torn || !left.iter().any(is_earlier) {
+            return None;
+        }
+        let ruled = books.rulings.iter().find(|ruling| ruling.item == insert).map(|ruling| &ruling.fault);
+        Some((delete, ruled.or(findings.refused.get(&insert))?.clone()))
+    })
 }
 
 fn half<'a>(item: &'a Item) -> Option<(&'a Edit, Identity)> {

@@ -1,10 +1,14 @@
 //! Sluicegate's own tables in the target, which commit together with the rows.
 //! They are read and written like any other table, so this logic serves every kind of target.
 
+mod closed;
 mod cursors;
+mod exception;
 mod follow_ups;
 mod leases;
+mod listing;
 mod outbox;
+mod parcels;
 mod parked;
 mod routes;
 mod schema;
@@ -13,9 +17,12 @@ mod standing;
 use std::sync::Arc;
 
 pub use cursors::{Behind, Cursor, Cursors, Log};
+pub use exception::{Hashes, Parked, ParkedState, Summary};
 pub use follow_ups::FollowUpRun;
+pub use listing::ExceptionFilter;
 pub use outbox::{Lane, Message, Receipt};
-pub use parked::{ExceptionFilter, Keys, Parked, ParkedState, Summary};
+pub use parcels::Slot;
+pub use parked::Keys;
 pub use routes::KnownRoute;
 pub use schema::PREFIX;
 
@@ -55,8 +62,8 @@ impl Ledger {
         if self.exists(target).await? {
             return Ok(());
         }
-        for (table, indexed) in self.tables.all() {
-            own(target.create(table, indexed).await)?;
+        for (table, indexes) in self.tables.all() {
+            own(target.create(table, indexes).await)?;
         }
         // The version goes in last: it says that the rest is there.
         insert(target, &self.tables.format, &[vec![Cell::Int(FORMAT)]]).await

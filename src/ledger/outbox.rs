@@ -1,19 +1,17 @@
 //! Messages for Kafka, written in the transaction that they tell of and published after it.
 
-use std::sync::atomic::{AtomicI64, Ordering};
-
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::schema::outbox::*;
-use super::{Ledger, bytes, delete, insert, int, optional, own, select, string, text};
-use crate::model::{Cell, Event, Headers, Row, named_enum};
-use crate::target::{Query, Result, Target};
+use super::parcels::parcel_of;
+use super::{Ledger, Slot, damaged};
+use crate::model::packing::{put_part, put_text, take_part, take_text};
+use crate::model::{Event, Headers, named_enum};
+use crate::target::{Result, Target};
 
 /// A receipt must fit the 4,096 bytes that Kafka keeps beside an offset.
 const MAX_PARCELS: usize = 80;
-const MAX_MESSAGES: usize = 10_000;
 
 named_enum! {
     /// Each is published by itself, so that a dead-letter topic that refuses writes holds up no event.
@@ -52,27 +50,27 @@ impl Message {
     pub fn size(&self) -> usize {
         [&self.key, &self.value].into_iter().flatten().chain([&self.headers.0]).map(Bytes::len).sum()
     }
+
+    fn pack(&self, out: &mut Vec<u8>) {
+        put_text(out, Some(&self.topic));
+        for part in [self.key.as_deref(), self.value.as_deref(), Some(&self.headers.0)] {
+            put_part(out, part);
+        }
+    }
+
+    fn unpack(packed: &mut Bytes) -> Option<Self> {
+        let (topic, key, value) = (take_text(packed)??, take_part(packed)?, take_part(packed)?);
+        Some(Self { topic, key, value, headers: Headers(take_part(packed)??) })
+    }
 }
 
-/// Names some messages of the outbox: for each parcel, its id and their first and last number.
+/// Names some messages of the outbox: for each parcel, their first and last slot.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Receipt(Vec<(i64, i64, i64)>);
+pub struct Receipt(Vec<(Slot, Slot)>);
 
 impl Ledger {
-    /// The messages become one parcel. Its id comes from the clock, so no receipt from before a
-    /// restore of the target can be taken for its own.
     pub async fn post(&self, target: &mut dyn Target, lane: Lane, messages: &[Message]) -> Result<()> {
-        let parcel = parcel_id();
-        let row = |(number, message): (i64, &Message)| {
-            let mut row = self.outbox_key(lane, parcel, number);
-            row[SIZE] = Cell::Int(message.size() as i64);
-            row[TOPIC] = text(&message.topic);
-            row[KEY] = optional(message.key.clone(), Cell::Bytes);
-            row[VALUE] = optional(message.value.clone(), Cell::Bytes);
-            row[HEADERS] = Cell::Bytes(message.headers.0.clone());
-            row
-        };
-        insert(target, &self.tables.outbox, &(0..).zip(messages).map(row).collect::<Vec<_>>()).await
+        self.shelve(target, lane.name(), messages, Message::pack).await.map(drop)
     }
 
     /// The oldest messages: as many as fit into `max_bytes`, and at least one if there is any.
@@ -82,74 +80,47 @@ impl Ledger {
         lane: Lane,
         max_bytes: usize,
     ) -> Result<(Receipt, Vec<Message>)> {
-        let sizes = self.lane(lane).columns([PARCEL, NUMBER, SIZE]).limit(MAX_MESSAGES);
-        let (mut receipt, mut total, mut count) = (Receipt::default(), 0, 0);
-        for row in select(target, &sizes).await? {
-            let (parcel, number) = (int(&row[PARCEL]), int(&row[NUMBER]));
-            total += int(&row[SIZE]) as usize;
-            let is_full = receipt.0.len() == MAX_PARCELS;
-            match receipt.0.last_mut() {
-                Some(_) if total > max_bytes || is_full => break,
-                Some((id, _, last)) if *id == parcel => *last = number,
-                _ => receipt.0.push((parcel, number, number)),
-            }
-            count += 1;
-        }
-        if count == 0 {
-            return Ok((receipt, Vec::new()));
-        }
-        let parcels = receipt.0.iter().map(|(parcel, ..)| Cell::Int(*parcel));
-        let rows = select(target, &self.lane(lane).among(PARCEL, parcels).limit(count)).await?;
-        let is_named = |row: &&Row| {
-            let (id, number) = (int(&row[PARCEL]), int(&row[NUMBER]));
-            receipt.0.iter().any(|(parcel, first, last)| *parcel == id && (*first..=*last).contains(&number))
-        };
-        let message = |row: &Row| Message {
-            topic: string(&row[TOPIC]).into(),
-            key: bytes(&row[KEY]),
-            value: bytes(&row[VALUE]),
-            headers: Headers(bytes(&row[HEADERS]).unwrap_or_default()),
-        };
-        let messages = rows.iter().filter(is_named).map(message).collect();
-        Ok((receipt, messages))
+        let (oldest, mut entries) =
+            (self.oldest_parcels(target, lane.name(), Some(MAX_PARCELS)).await?, Vec::new());
+        let ids = fitting(oldest, max_bytes, |(.., size)| *size).into_iter().map(|(id, ..)| id).collect();
+        self.open_parcels(target, lane.name(), ids, |_, found| entries.extend(found)).await?;
+        let mut entries = fitting(entries, max_bytes, |(_, packed)| packed.len());
+        let runs = entries.chunk_by(|a, b| parcel_of(a.0) == parcel_of(b.0));
+        let receipt = Receipt(runs.map(|run| (run[0].0, run[run.len() - 1].0)).collect());
+        let messages = entries.iter_mut().map(|(_, packed)| Message::unpack(packed)).collect::<Option<_>>();
+        Ok((receipt, messages.ok_or_else(|| damaged("a message is cut short"))?))
     }
 
     /// Removes messages that Kafka has. Doing it twice does no harm.
     pub async fn acknowledge(&self, target: &mut dyn Target, lane: Lane, receipt: &Receipt) -> Result<()> {
-        let numbers =
-            receipt.0.iter().flat_map(|(parcel, first, last)| (*first..=*last).map(|n| (*parcel, n)));
-        let rows: Vec<_> = numbers.map(|(parcel, number)| self.outbox_key(lane, parcel, number)).collect();
         target.begin().await?;
-        delete(target, &self.tables.outbox, &rows).await?;
+        self.release(
+            target,
+            lane.name(),
+            &receipt.0.iter().flat_map(|(first, last)| *first..=*last).collect(),
+        )
+        .await?;
         target.commit().await
     }
 
     /// When the oldest message that still waits was written.
     pub async fn oldest_unpublished(&self, target: &mut dyn Target, lane: Lane) -> Result<Option<Timestamp>> {
-        let rows = select(target, &self.lane(lane).columns([PARCEL]).limit(1)).await?;
-        Ok(rows.first().and_then(|row| Timestamp::from_nanosecond(int(&row[PARCEL]).into()).ok()))
+        let oldest = self.oldest_parcels(target, lane.name(), Some(1)).await?;
+        Ok(oldest.first().and_then(|(id, ..)| Timestamp::from_nanosecond((*id).into()).ok()))
     }
 
     pub async fn unpublished(&self, target: &mut dyn Target, lane: Lane) -> Result<u64> {
-        let counts = own(target.count(&self.lane(lane).columns([]).order([])).await)?;
-        Ok(counts.iter().map(|(_, count)| count).sum())
-    }
-
-    fn lane(&self, lane: Lane) -> Query<'_> {
-        self.query(&self.tables.outbox).with(LANE, text(lane.name())).order([PARCEL, NUMBER])
-    }
-
-    fn outbox_key(&self, lane: Lane, parcel: i64, number: i64) -> Row {
-        let cells = [(LANE, text(lane.name())), (PARCEL, Cell::Int(parcel)), (NUMBER, Cell::Int(number))];
-        self.row(&self.tables.outbox, cells)
+        Ok(self.oldest_parcels(target, lane.name(), None).await?.iter().map(|(_, count, _)| count).sum())
     }
 }
 
-/// Nanoseconds from 1970, rising within a process. Noise in the last digits keeps members apart
-/// where the clock is coarse.
-fn parcel_id() -> i64 {
-    static LAST: AtomicI64 = AtomicI64::new(0);
-    let now = Timestamp::now().as_nanosecond() as i64 - fastrand::i64(0..1000);
-    LAST.fetch_max(now, Ordering::Relaxed);
-    LAST.fetch_add(1, Ordering::Relaxed)
+/// The first item, and those after it that fit.
+fn fitting<T>(mut items: Vec<T>, max_bytes: usize, size: fn(&T) -> usize) -> Vec<T> {
+    let mut total = 0;
+    let over = items.iter().position(|item| {
+        total += size(item);
+        total > max_bytes
+    });
+    items.truncate(over.map_or(usize::MAX, |over| over.max(1)));
+    items
 }

@@ -1,88 +1,17 @@
-//! Changes that are not applied yet, with their bytes and the reason.
+//! Parked changes. Each is an entry in a parcel; one that is pending also has a row, by which it is found.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashSet;
-use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::value::RawValue;
+use foldhash::{HashMap, HashSet};
 
+use super::closed::Closed;
 use super::schema::parked::*;
-use super::{Ledger, bytes, damaged, delete, insert, int, optional, own, select, string, text, update};
-use crate::model::{Cell, Class, Failure, Operation, Origin, Partition, Record, Row, Step, named_enum};
+use super::{ExceptionFilter, Ledger, Parked, ParkedState, Slot, Summary};
+use super::{damaged, delete, insert, int, optional, own, select, string, text, update};
+use crate::model::{Cell, Failure, Row, fingerprint};
 use crate::target::{Query, Result, Target};
 
-named_enum! {
-    ParkedState {
-        Open = "open",
-        /// Behind an open exception of its key.
-        Held = "held",
-        /// Early, or behind a change of its key that is.
-        Waiting = "waiting",
-        Replayed = "replayed",
-        Superseded = "superseded",
-        Discarded = "discarded",
-    }
-}
-
-impl ParkedState {
-    pub const PENDING: [Self; 3] = [Self::Open, Self::Held, Self::Waiting];
-    /// Those of changes that were themselves rejected.
-    pub const EXCEPTIONS: [Self; 4] = [Self::Open, Self::Replayed, Self::Superseded, Self::Discarded];
-}
-
-/// All that is known of a parked change, but for its bytes.
-#[derive(Debug, Clone, Serialize)]
-pub struct Summary {
-    pub id: String,
-    pub state: ParkedState,
-    pub class: Class,
-    pub step: Step,
-    pub table: Option<String>,
-    /// What it amounts to with all that it absorbed.
-    pub operation: Option<Operation>,
-    #[serde(flatten)]
-    pub origin: Origin,
-    pub key: Option<Box<RawValue>>,
-    pub column: Option<String>,
-    pub code: String,
-    pub message: String,
-    pub time: Timestamp,
-    #[serde(skip)]
-    pub revision: i64,
-}
-
-#[derive(Debug, Clone)]
-pub struct Parked {
-    pub summary: Summary,
-    /// The fingerprint of the key under which later changes meet it.
-    pub key_hash: Option<i64>,
-    /// The same for its `stack.key` or, for half of a key change that waits or has none, for the other half's key.
-    pub group_hash: Option<i64>,
-    /// Those that it absorbed, oldest first, and then its own.
-    pub records: Vec<Record>,
-}
-
-impl Parked {
-    /// Oldest first, which for one key is the order of the log.
-    pub fn sort(changes: &mut [Self]) {
-        changes.sort_by_key(|parked| (parked.summary.time, parked.summary.origin.offset));
-    }
-
-    pub fn record(&self) -> &Record {
-        self.records.last().expect("it has its own record")
-    }
-}
-
-/// An empty list lets everything through.
-#[derive(Debug, Clone, Default)]
-pub struct ExceptionFilter {
-    pub ids: Vec<String>,
-    pub states: Vec<ParkedState>,
-    pub tables: Vec<String>,
-    pub classes: Vec<Class>,
-}
+pub(super) const SHELF: &str = "parked";
 
 /// Fingerprints of rows' keys, and of their `stack.key`s.
 #[derive(Debug, Default)]
@@ -93,10 +22,23 @@ pub struct Keys {
 
 impl Ledger {
     pub async fn park(&self, target: &mut dyn Target, changes: &[Parked]) -> Result<()> {
-        let rows: Vec<_> = changes.iter().map(|parked| self.parked_row(parked)).collect();
+        let slots = self.shelve(target, SHELF, changes, Parked::pack).await?;
+        let (mut rows, mut closed) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (parked @ Parked { summary, .. }, slot) in changes.iter().zip(slots) {
+            match summary.state.is_pending() {
+                true => rows.push(self.parked_row(parked, slot)),
+                false => {
+                    closed.entry(summary.state).or_default().push(Closed { slot, ..Closed::of(summary) })
+                }
+            }
+        }
+        for (state, closed) in closed {
+            self.note_closed(target, &closed, state).await?;
+        }
         insert(target, &self.tables.parked, &rows).await
     }
 
+    /// Whether any change is in one of these pending states.
     pub async fn has_any(
         &self,
         target: &mut dyn Target,
@@ -108,7 +50,9 @@ impl Ledger {
             tables: table.map(String::from).into_iter().collect(),
             ..Default::default()
         };
-        Ok(!select(target, &self.filtered(&filter).columns([]).order([]).limit(1)).await?.is_empty())
+        // In the order of the index, or the server may scan the whole table in the hope of an early match.
+        let query = self.filtered(&filter).columns([]).order([STATE, TARGET]).limit(1);
+        Ok(!select(target, &query).await?.is_empty())
     }
 
     /// How many of a table's changes are pending, and how many of those are waiting.
@@ -118,119 +62,7 @@ impl Ledger {
         Ok((counts.iter().map(|(_, count)| count).sum(), waiting.map(|(_, count)| count).sum()))
     }
 
-    /// The pending changes of these keys but for those in `known`, oldest first.
-    pub async fn pending_for(
-        &self,
-        target: &mut dyn Target,
-        table: &str,
-        keys: Keys,
-        known: &HashSet<&str>,
-    ) -> Result<Vec<Parked>> {
-        let mut ids = HashSet::default();
-        for (column, hashes) in [(KEY_HASH, keys.rows), (GROUP_HASH, keys.groups)] {
-            if !hashes.is_empty() {
-                let query =
-                    self.pending(table).among(column, hashes.into_iter().map(Cell::Int)).columns([ID]);
-                let rows = select(target, &query).await?;
-                ids.extend(
-                    rows.iter()
-                        .map(|row| string(&row[ID]))
-                        .filter(|id| !known.contains(id))
-                        .map(String::from),
-                );
-            }
-        }
-        self.pending_by_id(target, &Vec::from_iter(ids)).await
-    }
-
-    /// Those of them that are still pending, oldest first.
-    pub async fn pending_by_id(&self, target: &mut dyn Target, ids: &[String]) -> Result<Vec<Parked>> {
-        if ids.is_empty() {
-            return Ok(Vec::new());
-        }
-        let rows =
-            select(target, &self.query(&self.tables.parked).among(ID, ids.iter().map(|id| text(id)))).await?;
-        let mut found = rows.iter().map(parked).collect::<Result<Vec<_>>>()?;
-        found.retain(|parked| ParkedState::PENDING.contains(&parked.summary.state));
-        Parked::sort(&mut found);
-        Ok(found)
-    }
-
-    /// The ids and origins of what passes the filter, oldest first.
-    pub async fn ids(
-        &self,
-        target: &mut dyn Target,
-        filter: &ExceptionFilter,
-    ) -> Result<Vec<(String, Origin)>> {
-        let (mut ids, query) = (Vec::new(), self.filtered(filter).columns([ID, TOPIC, PARTITION, OFFSET]));
-        scan(target, &query, |row| Ok((string(&row[ID]).into(), origin(row))), |id| ids.push(id)).await?;
-        Ok(ids)
-    }
-
-    /// Closes them, or with no state only makes sure that nobody else changes them at the same time.
-    /// This and `remove` fail as `Stale` if one has changed since it was read.
-    pub async fn revise(
-        &self,
-        target: &mut dyn Target,
-        changes: &[&Summary],
-        to: Option<ParkedState>,
-    ) -> Result<()> {
-        let (table, old) = (&self.tables.parked, self.as_read(changes));
-        let template = to.map_or_else(|| self.row(table, []), |state| self.closed(state));
-        let mut new = vec![template; old.len()];
-        new.iter_mut().zip(changes).for_each(|(row, change)| row[REVISION] = Cell::Int(change.revision + 1));
-        if update(target, table, &old, &new).await? == old.len() as u64 {
-            Ok(())
-        } else {
-            Err(Failure::Stale)
-        }
-    }
-
-    pub async fn remove(&self, target: &mut dyn Target, changes: &[&Summary]) -> Result<()> {
-        let removed = delete(target, &self.tables.parked, &self.as_read(changes)).await?;
-        if removed == changes.len() as u64 { Ok(()) } else { Err(Failure::Stale) }
-    }
-
-    /// Removes them whatever has become of them.
-    pub async fn forget(&self, target: &mut dyn Target, ids: Vec<&str>) -> Result<()> {
-        let rows: Vec<_> =
-            ids.into_iter().map(|id| self.row(&self.tables.parked, [(ID, text(id))])).collect();
-        delete(target, &self.tables.parked, &rows).await.map(drop)
-    }
-
-    /// Removes the exceptions that were closed longer ago than `keep`.
-    pub async fn clean_up(&self, target: &mut dyn Target, keep: Duration) -> Result<()> {
-        let oldest = Timestamp::now().as_millisecond() - keep.as_millis() as i64 + 1;
-        let query = Query {
-            below: Some((CLOSED_AT, oldest)),
-            ..self.query(&self.tables.parked).columns([ID]).limit(10_000)
-        };
-        loop {
-            let rows = select(target, &query).await?;
-            if rows.is_empty() {
-                return Ok(());
-            }
-            target.begin().await?;
-            self.forget(target, rows.iter().map(|row| string(&row[ID])).collect()).await?;
-            target.commit().await?;
-        }
-    }
-
-    fn as_read(&self, changes: &[&Summary]) -> Vec<Row> {
-        let row = |change: &&Summary| {
-            self.row(&self.tables.parked, [(ID, text(&change.id)), (REVISION, Cell::Int(change.revision))])
-        };
-        changes.iter().map(row).collect()
-    }
-
-    pub async fn supersede_all(&self, target: &mut dyn Target, name: &str) -> Result<()> {
-        let table = &self.tables.parked;
-        let old = ParkedState::PENDING
-            .map(|state| self.row(table, [(STATE, text(state.name())), (TARGET, text(name))]));
-        update(target, table, &old, &vec![self.closed(ParkedState::Superseded); old.len()]).await.map(drop)
-    }
-
-    /// By table. Records that belong to none count under the empty name.
+    /// Of one pending state, by table. Records that belong to none count under the empty name.
     pub async fn count_parked(
         &self,
         target: &mut dyn Target,
@@ -241,35 +73,127 @@ impl Ledger {
         Ok(counts.iter().map(|(row, count)| (string(&row[TARGET]).into(), *count)).collect())
     }
 
-    /// Hands over the exceptions one by one, oldest first.
-    pub async fn each_summary(
+    /// The pending changes that concern these keys, but for those in `known`, oldest first.
+    pub async fn pending_for(
         &self,
         target: &mut dyn Target,
-        filter: &ExceptionFilter,
-        each: impl FnMut(Summary) + Send,
-    ) -> Result<()> {
-        scan(target, &self.filtered(filter).columns(0..RECORDS), summary, each).await
+        table: &str,
+        keys: Keys,
+        known: &HashSet<Slot>,
+    ) -> Result<Vec<Parked>> {
+        let (all, salt, mut slots) = (Query::all(&self.tables.parked), self.salt(table), Vec::new());
+        let key_changes = Query { below: Some((OTHER_HASH, i64::MAX)), ..all.clone() };
+        let has_key_changes =
+            !select(target, &key_changes.columns([]).order([OTHER_HASH]).limit(1)).await?.is_empty();
+        let other_rows = if has_key_changes { &keys.rows[..] } else { &[] };
+        for (column, hashes) in
+            [(KEY_HASH, &keys.rows[..]), (OTHER_HASH, other_rows), (GROUP_HASH, &keys.groups)]
+        {
+            if !hashes.is_empty() {
+                let query = all.clone().among(column, hashes.iter().map(|hash| Cell::Int(hash ^ salt)));
+                let note =
+                    &mut |row: Row| slots.extend(Some(int(&row[SLOT])).filter(|slot| !known.contains(slot)));
+                own(target.scan(&query.columns([SLOT]), note).await)?;
+            }
+        }
+        let mut found = self.pending_at(target, &slots).await?;
+        found.retain(|parked| parked.summary.table.as_deref().unwrap_or_default() == table);
+        Ok(found)
     }
 
-    pub async fn each_parked(
+    /// Those of them that are still pending, oldest first.
+    pub async fn pending_at(&self, target: &mut dyn Target, slots: &[Slot]) -> Result<Vec<Parked>> {
+        if slots.is_empty() {
+            return Ok(Vec::new());
+        }
+        let query = Query::all(&self.tables.parked).among(SLOT, slots.iter().copied().map(Cell::Int));
+        let (query, mut revisions) = (query.columns([SLOT, REVISION]), HashMap::default());
+        own(target
+            .scan(&query, &mut |row| _ = revisions.insert(int(&row[SLOT]), int(&row[REVISION])))
+            .await)?;
+        let mut found = self.unshelve(target, &revisions.keys().copied().collect()).await?;
+        found.iter_mut().for_each(|Parked { summary, .. }| summary.revision = revisions[&summary.slot]);
+        Parked::sort(&mut found);
+        Ok(found)
+    }
+
+    /// Makes sure that nobody else changes them at the same time. This, `close` and `remove` take what
+    /// `pending_at` has read, and fail as `Stale` if one has changed since.
+    pub async fn rely_on(&self, target: &mut dyn Target, changes: &[&Summary]) -> Result<()> {
+        let at = |step| {
+            changes
+                .iter()
+                .map(|change| self.revision_row(change.slot, change.revision + step))
+                .collect::<Vec<_>>()
+        };
+        let raised = update(target, &self.tables.parked, &at(0), &at(1)).await?;
+        (raised == changes.len() as u64).then_some(()).ok_or(Failure::Stale)
+    }
+
+    pub async fn close(
         &self,
         target: &mut dyn Target,
-        filter: &ExceptionFilter,
-        each: impl FnMut(Parked) + Send,
+        changes: &[&Summary],
+        state: ParkedState,
     ) -> Result<()> {
-        scan(target, &self.filtered(filter), parked, each).await
+        self.delete_as_read(target, changes.iter().map(|change| (change.slot, change.revision)).collect())
+            .await?;
+        self.note_closed(target, &changes.iter().map(|change| Closed::of(change)).collect::<Vec<_>>(), state)
+            .await
     }
 
-    fn filtered(&self, filter: &ExceptionFilter) -> Query<'_> {
-        let mut query = self.query(&self.tables.parked).order([PARKED_AT, TOPIC, PARTITION, OFFSET]);
-        query.filter.extend([
-            (ID, filter.ids.iter().map(|id| text(id)).collect()),
-            (STATE, filter.states.iter().map(|state| text(state.name())).collect()),
-            (TARGET, filter.tables.iter().map(|table| text(table)).collect()),
-            (CLASS, filter.classes.iter().map(|class| text(class.name())).collect()),
-        ]);
-        query.filter.retain(|(_, values)| !values.is_empty());
-        query
+    /// It takes closed ones too.
+    pub async fn remove(&self, target: &mut dyn Target, changes: &[&Summary]) -> Result<()> {
+        let pending = changes.iter().filter(|change| change.state.is_pending());
+        self.delete_as_read(target, pending.map(|change| (change.slot, change.revision)).collect()).await?;
+        self.release(target, SHELF, &changes.iter().map(|change| change.slot).collect()).await
+    }
+
+    /// Replaces each by what `change` makes of it, in a transaction of its own.
+    pub async fn rewrite(
+        &self,
+        target: &mut dyn Target,
+        old: Vec<Parked>,
+        change: fn(Parked) -> Parked,
+    ) -> Result<()> {
+        target.begin().await?;
+        self.remove(target, &old.iter().map(|parked| &parked.summary).collect::<Vec<_>>()).await?;
+        self.park(target, &old.into_iter().map(change).collect::<Vec<_>>()).await?;
+        target.commit().await
+    }
+
+    /// Removes them whatever has become of them.
+    pub async fn forget(&self, target: &mut dyn Target, slots: BTreeSet<Slot>) -> Result<()> {
+        let rows: Vec<_> =
+            slots.iter().map(|slot| self.row(&self.tables.parked, [(SLOT, Cell::Int(*slot))])).collect();
+        delete(target, &self.tables.parked, &rows).await?;
+        self.release(target, SHELF, &slots).await
+    }
+
+    pub async fn supersede_all(&self, target: &mut dyn Target, table: &str) -> Result<()> {
+        let rows = select(target, &self.pending(table).columns([SLOT, ID, REVISION, PARKED_AT])).await?;
+        self.delete_as_read(target, rows.iter().map(|row| (int(&row[SLOT]), int(&row[REVISION]))).collect())
+            .await?;
+        let closed = |row: &Row| Closed::new(int(&row[SLOT]), string(&row[ID]), int(&row[PARKED_AT]));
+        self.note_closed(target, &rows.iter().map(closed).collect::<Vec<_>>(), ParkedState::Superseded).await
+    }
+
+    async fn delete_as_read(&self, target: &mut dyn Target, read: Vec<(Slot, i64)>) -> Result<()> {
+        let rows: Vec<_> =
+            read.into_iter().map(|(slot, revision)| self.revision_row(slot, revision)).collect();
+        let deleted = delete(target, &self.tables.parked, &rows).await?;
+        (deleted == rows.len() as u64).then_some(()).ok_or(Failure::Stale)
+    }
+
+    pub(super) async fn unshelve(
+        &self,
+        target: &mut dyn Target,
+        slots: &BTreeSet<Slot>,
+    ) -> Result<Vec<Parked>> {
+        let unpack = |(slot, packed)| {
+            Parked::unpack(slot, packed).ok_or_else(|| damaged("a parked change is cut short"))
+        };
+        self.fetch(target, SHELF, slots).await?.into_iter().map(unpack).collect()
     }
 
     fn pending(&self, table: &str) -> Query<'_> {
@@ -277,99 +201,34 @@ impl Ledger {
         self.query(&self.tables.parked).among(STATE, states).with(TARGET, text(table))
     }
 
-    /// Its revision is one that no reader of a pending row can have seen.
-    fn closed(&self, state: ParkedState) -> Row {
-        let now = Cell::Int(Timestamp::now().as_millisecond());
-        self.row(
-            &self.tables.parked,
-            [(STATE, text(state.name())), (CLOSED_AT, now), (REVISION, Cell::Int(i64::MAX / 2))],
-        )
+    /// With the task and the table mixed into a hash, a query needs no other column, and so has only one index to choose.
+    fn salt(&self, table: &str) -> i64 {
+        fingerprint([string(&self.task).as_bytes(), table.as_bytes()])
     }
 
-    fn parked_row(&self, Parked { summary, key_hash, group_hash, records }: &Parked) -> Row {
-        let mut packed = Vec::new();
-        records.iter().for_each(|record| record.pack(&mut packed));
-        let time = summary.time.as_millisecond();
+    fn revision_row(&self, slot: Slot, revision: i64) -> Row {
+        let mut row = vec![Cell::Absent; REVISION + 1];
+        (row[SLOT], row[REVISION]) = (Cell::Int(slot), Cell::Int(revision));
+        row
+    }
+
+    fn parked_row(&self, Parked { summary, hashes, .. }: &Parked, slot: Slot) -> Row {
+        let salt = self.salt(summary.table.as_deref().unwrap_or_default());
+        let salted = |hash: Option<i64>| optional(hash, |hash| Cell::Int(hash ^ salt));
         let cells = [
+            (SLOT, Cell::Int(slot)),
+            (REVISION, Cell::Int(0)),
             (ID, text(&summary.id)),
             (STATE, text(summary.state.name())),
             (TARGET, optional(summary.table.as_deref(), text)),
-            (KEY_HASH, optional(*key_hash, Cell::Int)),
-            (GROUP_HASH, optional(*group_hash, Cell::Int)),
-            (REVISION, Cell::Int(summary.revision)),
-            (KEY, optional(summary.key.as_deref().map(RawValue::get), text)),
-            (OPERATION, optional(summary.operation.map(Operation::name), text)),
-            (TOPIC, text(&summary.origin.partition.topic)),
-            (PARTITION, Cell::Int(summary.origin.partition.index.into())),
-            (OFFSET, Cell::Int(summary.origin.offset)),
             (CLASS, text(summary.class.name())),
-            (STEP, text(summary.step.name())),
-            (COLUMN, optional(summary.column.as_deref(), text)),
             (CODE, text(&summary.code)),
-            (MESSAGE, text(&summary.message)),
-            (PARKED_AT, Cell::Int(time)),
-            (
-                CLOSED_AT,
-                optional((!ParkedState::PENDING.contains(&summary.state)).then_some(time), Cell::Int),
-            ),
-            (RECORDS, Cell::Bytes(packed.into())),
+            (COLUMN, optional(summary.column.as_deref(), text)),
+            (KEY_HASH, salted(hashes.row)),
+            (OTHER_HASH, salted(hashes.other_row)),
+            (GROUP_HASH, salted(hashes.group)),
+            (PARKED_AT, Cell::Int(summary.time.as_millisecond())),
         ];
         self.row(&self.tables.parked, cells)
     }
-}
-
-async fn scan<T>(
-    target: &mut dyn Target,
-    query: &Query<'_>,
-    read: fn(&Row) -> Result<T>,
-    mut each: impl FnMut(T) + Send,
-) -> Result<()> {
-    let mut outcome = Ok(());
-    let mut visit = |row: Row| match read(&row) {
-        Ok(item) => each(item),
-        Err(failure) => outcome = Err(failure),
-    };
-    own(target.scan(query, &mut visit).await)?;
-    outcome
-}
-
-fn origin(row: &Row) -> Origin {
-    Origin {
-        partition: Partition::new(string(&row[TOPIC]), int(&row[PARTITION]) as i32),
-        offset: int(&row[OFFSET]),
-        row: 0,
-    }
-}
-
-fn summary(row: &Row) -> Result<Summary> {
-    let owned = |column: usize| row[column].as_str().map(String::from);
-    Ok(Summary {
-        id: string(&row[ID]).into(),
-        state: string(&row[STATE]).parse().map_err(damaged)?,
-        class: string(&row[CLASS]).parse().map_err(damaged)?,
-        step: string(&row[STEP]).parse().map_err(damaged)?,
-        table: owned(TARGET),
-        operation: row[OPERATION].as_str().map(str::parse).transpose().map_err(damaged)?,
-        origin: origin(row),
-        revision: int(&row[REVISION]),
-        key: owned(KEY).and_then(|key| RawValue::from_string(key).ok()),
-        column: owned(COLUMN),
-        code: string(&row[CODE]).into(),
-        message: string(&row[MESSAGE]).into(),
-        time: Timestamp::from_millisecond(int(&row[PARKED_AT])).map_err(damaged)?,
-    })
-}
-
-fn parked(row: &Row) -> Result<Parked> {
-    let mut packed = bytes(&row[RECORDS]).unwrap_or_default();
-    let mut records = Vec::new();
-    while records.is_empty() || !packed.is_empty() {
-        records.push(Record::unpack(&mut packed).ok_or_else(|| damaged("a parked record is cut short"))?);
-    }
-    Ok(Parked {
-        summary: summary(row)?,
-        key_hash: row[KEY_HASH].as_int(),
-        group_hash: row[GROUP_HASH].as_int(),
-        records,
-    })
 }

@@ -9,7 +9,7 @@ pub const TASK: usize = 0;
 
 /// Makes a module for each table, with a constant for each column's index.
 macro_rules! tables {
-    ($($(#[$doc:meta])* $table:ident [$($key:ident),+] index [$($indexed:ident),*] {
+    ($($(#[$doc:meta])* $table:ident [$($key:ident),+] $(index [$($indexed:ident),+])* {
         $($(#[$column_doc:meta])* $constant:ident $column:literal $kind:ident,)+
     })+) => {
         $($(#[$doc])* pub mod $table {
@@ -26,29 +26,29 @@ macro_rules! tables {
                 Self { $($table: Table::new(name(stringify!($table)), vec![$($kind($column),)+], vec![$($table::$key,)+]),)+ }
             }
 
-            /// Each table with the columns of its index.
-            pub fn all(&self) -> Vec<(&Table, &'static [usize])> {
-                vec![$((&self.$table, &[$($table::$indexed,)*]),)+]
+            /// Each table with the columns of its indexes.
+            pub fn all(&self) -> Vec<(&Table, &'static [&'static [usize]])> {
+                vec![$((&self.$table, &[$(&[$($table::$indexed,)+],)*]),)+]
             }
         }
     };
 }
 
 tables! {
-    format [VERSION] index [] {
+    format [VERSION] {
         VERSION "version" integer,
     }
-    tasks [TASK] index [] {
+    tasks [TASK] {
         TASK "task" text,
         REVISION "revision" integer,
         STANDING "standing" text,
     }
-    members [TASK, MEMBER] index [] {
+    members [TASK, MEMBER] {
         TASK "task" text,
         MEMBER "member" text,
         SEEN_AT "seen_at_ms" integer,
     }
-    cursors [TASK, LOG, TOPIC, PARTITION] index [] {
+    cursors [TASK, LOG, TOPIC, PARTITION] {
         TASK "task" text,
         LOG "log" text,
         TOPIC "topic" text,
@@ -68,7 +68,7 @@ tables! {
         BEHIND "behind" text,
     }
     /// Which source tables a partition has carried, and where they went.
-    routes [TASK, TOPIC, PARTITION, SOURCE] index [] {
+    routes [TASK, TOPIC, PARTITION, SOURCE] {
         TASK "task" text,
         TOPIC "topic" text,
         PARTITION "topic_partition" integer,
@@ -78,47 +78,47 @@ tables! {
         /// A new number with each commit that changes a table with a follow-up.
         CHANGE_MARK "change_mark" integer,
     }
-    follow_ups [TASK, TARGET] index [] {
+    follow_ups [TASK, TARGET] {
         TASK "task" text,
         TARGET "target_table" text,
         STARTED_AT "started_at_ms" integer,
         COVERED "covered_marks" integer,
         ERROR "error" text,
     }
-    parked [TASK, ID] index [TASK, STATE, TARGET, KEY_HASH] {
+    /// The parked changes that are pending. All else about them is in their parcels.
+    parked [SLOT] index [STATE, TARGET, TASK] index [KEY_HASH] index [OTHER_HASH] index [GROUP_HASH] {
         TASK "task" text,
+        SLOT "slot" integer,
+        /// Raised by whoever relies on the row, so that nobody closes it at the same moment.
+        REVISION "revision" integer,
         ID "id" text,
         STATE "state" text,
         TARGET "target_table" text,
-        KEY_HASH "key_hash" integer,
-        GROUP_HASH "stack_key_hash" integer,
-        /// Raised by whoever changes the row or relies on it, so that two cannot do so at once.
-        REVISION "revision" integer,
-        KEY "row_key" text,
-        OPERATION "operation" text,
-        TOPIC "topic" text,
-        PARTITION "topic_partition" integer,
-        OFFSET "record_offset" integer,
         CLASS "class" text,
-        STEP "step" text,
-        COLUMN "column_name" text,
         CODE "code" text,
-        MESSAGE "message" text,
+        COLUMN "column_name" text,
+        KEY_HASH "key_hash" integer,
+        OTHER_HASH "other_key_hash" integer,
+        GROUP_HASH "stack_key_hash" integer,
         PARKED_AT "parked_at_ms" integer,
-        CLOSED_AT "closed_at_ms" integer,
-        /// The records that it absorbed, oldest first, and then its own.
-        RECORDS "records" blob,
     }
-    outbox [TASK, LANE, PARCEL, NUMBER] index [] {
+    closed [TASK, CLOSED_AT] {
         TASK "task" text,
-        LANE "lane" text,
+        CLOSED_AT "closed_at_ns" integer,
+        STATE "state" text,
+        LIST "list" blob,
+    }
+    /// The shelves are the outbox's lanes, and the parked changes.
+    parcels [TASK, SHELF, PARCEL, PIECE] {
+        TASK "task" text,
+        SHELF "shelf" text,
         PARCEL "parcel" integer,
-        NUMBER "number" integer,
+        PIECE "piece" integer,
+        PIECES "pieces" integer,
+        COUNT "entries" integer,
+        /// Before compression.
         SIZE "size" integer,
-        TOPIC "topic" text,
-        KEY "record_key" blob,
-        VALUE "record_value" blob,
-        HEADERS "headers" blob,
+        BYTES "bytes" blob,
     }
 }
 

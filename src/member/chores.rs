@@ -16,7 +16,6 @@ use crate::kafka::{Moment, blocking};
 use crate::ledger::{ExceptionFilter, Lane, Ledger, ParkedState};
 use crate::model::{Failure, Partition};
 use crate::pipeline::follow_up;
-use crate::pipeline::replay::Replay;
 use crate::source::Source;
 use crate::target::{Link, Result};
 
@@ -133,15 +132,7 @@ pub async fn watch_topics(
 pub async fn tend_exceptions(member: Arc<Member>) {
     let (mut link, mut retry) = member.chore("error stack");
     let (parts, policy) = (&member.parts, member.parts.rulebook.task_policy());
-    let (topics, corrections) = (parts.topics.as_ref(), BTreeMap::new());
-    let replay = Replay {
-        task: &parts.task,
-        rulebook: &parts.rulebook,
-        ledger: &parts.ledger,
-        topics,
-        corrections,
-        is_dry_run: false,
-    };
+    let replay = member.topology.replay();
     let filter =
         ExceptionFilter { states: vec![ParkedState::Open, ParkedState::Held], ..ExceptionFilter::default() };
     let mut cleaned_at = Instant::now();
@@ -155,8 +146,8 @@ pub async fn tend_exceptions(member: Arc<Member>) {
             if policy.replay_every.is_some()
                 && parts.ledger.standing(link.target().await?).await?.stop.is_none()
             {
-                let ids = parts.ledger.ids(link.target().await?, &filter).await?;
-                match replay.run(&mut link, ids.into_iter().map(|(id, _)| id).collect()).await?.applied {
+                let slots = parts.ledger.pending_slots(link.target().await?, &filter).await?;
+                match replay.run(&mut link, slots).await?.applied {
                     0 => {}
                     applied => tracing::info!("exceptions replayed: {applied}"),
                 }

@@ -7,6 +7,7 @@ mod event;
 mod failure;
 mod fault;
 mod names;
+pub mod packing;
 mod position;
 mod quantity;
 mod record;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use super::packing::{put_part, take_part};
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -186,18 +187,6 @@ pub fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> i64 {
         hash.update(part);
     }
     hash.finalize().as_slice().get_i64()
-}
-
-fn put_part(out: &mut impl BufMut, part: Option<&[u8]>) {
-    out.put_i32(part.map_or(-1, |bytes| bytes.len() as i32));
-    out.put_slice(part.unwrap_or_default());
-}
-
-fn take_part(packed: &mut Bytes) -> Option<Option<Bytes>> {
-    match usize::try_from(packed.try_get_i32().ok()?) {
-        Ok(length) => (length <= packed.len()).then(|| Some(packed.split_to(length))),
-        Err(_) => Some(None),
-    }
 }
 
 #[cfg(test)]

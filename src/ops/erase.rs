@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::exceptions::rewrite;
 use super::table_named;
 use crate::ledger::{ExceptionFilter, Lane, Parked, ParkedState, Summary};
 use crate::member::csv_file;
@@ -39,21 +38,24 @@ pub async fn erase(topology: &Topology, table: &str, key: &str) -> Result<Erased
         routes.iter().map(|route| &topology.rulebook.rules_for(&route.source).settings).collect();
     let declared_key = settings.first().map_or(&[][..], |settings| &settings.key);
     let wanted = in_columns(parts_of(key), target, &filter.tables[0], declared_key).await?;
-    let (mut ids, mut found, mut unapplied) = (Vec::new(), Vec::new(), Vec::new());
+    let mut found = Vec::new();
     ledger
-        .each_summary(target, &filter, |summary| ids.extend(has_key(&summary, &wanted).then_some(summary.id)))
+        .each_parked(target, &filter, |parked| {
+            found.extend(has_key(&parked.summary, &wanted).then_some(parked))
+        })
         .await?;
-    if !ids.is_empty() {
-        ledger
-            .each_parked(target, &ExceptionFilter { ids: ids.clone(), ..filter.clone() }, |parked| {
-                unapplied.extend(
-                    ParkedState::PENDING.contains(&parked.summary.state).then_some(parked.summary.operation),
-                );
-                found.push(emptied(parked))
-            })
-            .await?;
-        rewrite(topology, target, found).await?;
+    let slots: Vec<_> = found
+        .extract_if(.., |parked| parked.summary.state.is_pending())
+        .map(|parked| parked.summary.slot)
+        .collect();
+    let pending = ledger.pending_at(target, &slots).await?;
+    if pending.len() < slots.len() {
+        return Err(Failure::Stale);
     }
+    let unapplied: Vec<_> = pending.iter().map(|parked| parked.summary.operation).collect();
+    found.extend(pending);
+    let ids: Vec<_> = found.iter().map(|parked| parked.summary.id.clone()).collect();
+    ledger.rewrite(target, found, emptied).await?;
     // The file outlives the ledger's closed exceptions, so its lines are found by their rows too.
     let renames = || settings.iter().flat_map(|settings| &settings.columns.rename);
     let source_name =
@@ -164,7 +166,7 @@ fn holds(object: &str, wanted: &Parts) -> bool {
 
 /// What is left says only that there was an exception, which keeps the error file from getting it again.
 fn emptied(Parked { mut summary, records, .. }: Parked) -> Parked {
-    if ParkedState::PENDING.contains(&summary.state) {
+    if summary.state.is_pending() {
         summary.state = ParkedState::Discarded;
     }
     (summary.key, summary.message) = (None, "erased".into());
@@ -175,5 +177,5 @@ fn emptied(Parked { mut summary, records, .. }: Parked) -> Parked {
         correction: None,
         ..records[records.len() - 1].clone()
     };
-    Parked { summary, key_hash: None, group_hash: None, records: vec![record] }
+    Parked { summary, hashes: Default::default(), records: vec![record] }
 }

@@ -14,7 +14,7 @@ use crate::member::kafka_source;
 use crate::model::{Class, Correction, Failure, Record};
 use crate::pipeline::chains;
 use crate::pipeline::replay::{Replay, Replayed};
-use crate::target::{Link, Result, Target};
+use crate::target::{Link, Result};
 use crate::topology::Topology;
 
 #[derive(Serialize)]
@@ -50,7 +50,7 @@ async fn open(topology: &Topology, filter: &mut ExceptionFilter) -> Result<Optio
     let standing = ledger.standing(target).await?;
     for table in &mut filter.tables {
         // The topology may send its records elsewhere by now.
-        if !ledger.has_any(target, Some(table), ParkedState::ALL).await? {
+        if !ledger.has_any(target, Some(table), &ParkedState::PENDING).await? {
             *table = table_named(topology, target, &standing, table).await?;
         }
     }
@@ -64,8 +64,12 @@ async fn open_known(topology: &Topology, filter: &mut ExceptionFilter) -> Result
         .ok_or(Failure::Fatal("the task has not run yet, so it has no exceptions".into()))?;
     if !filter.ids.is_empty() {
         let by_id = ExceptionFilter { ids: filter.ids.clone(), ..ExceptionFilter::default() };
-        let known = topology.ledger.ids(link.target().await?, &by_id).await?;
-        if let Some(id) = filter.ids.iter().find(|id| known.iter().all(|(known, _)| known != *id)) {
+        let mut known = HashSet::default();
+        topology
+            .ledger
+            .each_parked(link.target().await?, &by_id, |parked| _ = known.insert(parked.summary.id))
+            .await?;
+        if let Some(id) = filter.ids.iter().find(|id| !known.contains(*id)) {
             return Err(Failure::Fatal(format!(
                 "there is no exception `{id}`; `exceptions list --state all` shows those that there are"
             )));
@@ -77,10 +81,10 @@ async fn open_known(topology: &Topology, filter: &mut ExceptionFilter) -> Result
 pub async fn list(
     topology: &Topology,
     mut filter: ExceptionFilter,
-    each: impl FnMut(Summary) + Send,
+    mut each: impl FnMut(Summary) + Send,
 ) -> Result<()> {
     let Some(mut link) = open(topology, &mut filter).await? else { return Ok(()) };
-    topology.ledger.each_summary(link.target().await?, &filter, each).await
+    topology.ledger.each_parked(link.target().await?, &filter, |parked| each(parked.summary)).await
 }
 
 pub async fn show(
@@ -91,12 +95,8 @@ pub async fn show(
     let (mut link, ledger) = (open_known(topology, &mut filter).await?, &topology.ledger);
     let (target, mut applier) =
         (link.target().await?, Applier::new(topology.rulebook.clone(), ledger.clone()));
-    for ids in ledger.ids(target, &filter).await?.chunks(100) {
-        let (mut page, filter) = (
-            Vec::new(),
-            ExceptionFilter { ids: ids.iter().map(|(id, _)| id.clone()).collect(), ..Default::default() },
-        );
-        ledger.each_parked(target, &filter, |parked| page.push(parked)).await?;
+    let mut listing = ledger.listing(target, &filter).await?;
+    while let Some(page) = listing.next(ledger, target).await? {
         for parked in page {
             let (record, steps) = (parked.record(), applier.retrace(target, &parked).await?.steps);
             let text = |bytes: Option<Bytes>| bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
@@ -162,36 +162,25 @@ pub async fn replay(
     // Waiting changes are the members' to try.
     let wanted = std::mem::replace(&mut filter.states, vec![ParkedState::Open, ParkedState::Held]);
     filter.states.retain(|state| wanted.is_empty() || wanted.contains(state));
-    let found = if filter.states.is_empty() {
-        Vec::new()
-    } else {
-        topology.ledger.ids(link.target().await?, &filter).await?
-    };
-    let mut ids: Vec<_> = found.into_iter().map(|(id, _)| id).collect();
-    let (not_open, mut corrections) = (filter.ids.len().saturating_sub(ids.len()), BTreeMap::new());
-    if let Some(topic) = options.from_topic {
-        let copies = read_copies(topology, topic, ids.iter().cloned().collect()).await?;
-        ids.retain(|id| copies.contains_key(id));
+    let (ledger, target) = (&topology.ledger, link.target().await?);
+    let mut slots =
+        if filter.states.is_empty() { Vec::new() } else { ledger.pending_slots(target, &filter).await? };
+    let (not_open, mut corrections) = (filter.ids.len().saturating_sub(slots.len()), BTreeMap::new());
+    if let Some(topic) = options.from_topic.filter(|_| !filter.states.is_empty()) {
+        let mut found = Vec::new();
+        ledger
+            .each_parked(target, &filter, |Parked { summary, .. }| found.push((summary.id, summary.slot)))
+            .await?;
+        let copies = read_copies(topology, topic, found.iter().map(|(id, _)| id.clone()).collect()).await?;
+        slots = found.into_iter().filter(|(id, _)| copies.contains_key(id)).map(|(_, slot)| slot).collect();
         corrections.extend(copies.into_iter().filter_map(|(id, correction)| Some((id, correction?))));
     }
-    let replay = Replay { corrections, is_dry_run: options.is_dry_run, ..replay_of(topology) };
-    let replayed = replay.run(&mut link, ids).await?;
+    let replay = Replay { corrections, is_dry_run: options.is_dry_run, ..topology.replay() };
+    let replayed = replay.run(&mut link, slots).await?;
     if !options.is_dry_run {
         publish(topology, link.target().await?, Lane::Letters).await?;
     }
     Ok(Replayed { not_open, ..replayed })
-}
-
-pub fn replay_of(topology: &Topology) -> Replay<'_> {
-    let (topics, corrections) = (topology.kafka.as_ref().map(|_| &topology.own_topics), BTreeMap::new());
-    Replay {
-        task: &topology.name,
-        rulebook: &topology.rulebook,
-        ledger: &topology.ledger,
-        topics,
-        corrections,
-        is_dry_run: false,
-    }
 }
 
 /// The last copy of each of these exceptions. `None` for a letter that went without its bytes.
@@ -244,7 +233,8 @@ pub async fn edit(
     let mut link = open_known(topology, &mut filter).await?;
     let target = link.target().await?;
     let closed = || Failure::Fatal(format!("`{id}` is closed, so there is nothing left to edit"));
-    let mut parked = ledger.pending_by_id(target, &filter.ids).await?.pop().ok_or_else(closed)?;
+    let slots = ledger.pending_slots(target, &filter).await?;
+    let mut parked = ledger.pending_at(target, &slots).await?.pop().ok_or_else(closed)?;
     let own = parked.records.last_mut().expect("it has its own record");
     let mut correction = own.correction.as_deref().cloned().unwrap_or_default();
     correction.bytes = value.map(|value| (own.key.clone(), Some(value.into()))).or(correction.bytes);
@@ -258,20 +248,7 @@ pub async fn edit(
             _ => format!("there is no column `{name}`; the columns are {}", columns.join(", ")),
         }));
     }
-    rewrite(topology, target, vec![indexed]).await
-}
-
-/// Fails as `Stale` if one has changed since it was read.
-pub(super) async fn rewrite(
-    topology: &Topology,
-    target: &mut dyn Target,
-    mut changes: Vec<Parked>,
-) -> Result<()> {
-    target.begin().await?;
-    topology.ledger.remove(target, &changes.iter().map(|parked| &parked.summary).collect::<Vec<_>>()).await?;
-    changes.iter_mut().for_each(|parked| parked.summary.revision += 1);
-    topology.ledger.park(target, &changes).await?;
-    target.commit().await
+    ledger.rewrite(target, vec![indexed], |same| same).await
 }
 
 /// Closes them unapplied, if `confirm` agrees to their number. What was held behind them is then applied.
@@ -281,28 +258,27 @@ pub async fn discard(
     confirm: impl Fn(usize) -> bool,
 ) -> Result<(usize, Replayed)> {
     let (mut link, ledger) = (open_known(topology, &mut filter).await?, &topology.ledger);
-    let ids: Vec<_> =
-        ledger.ids(link.target().await?, &filter).await?.into_iter().map(|(id, _)| id).collect();
-    if !ids.is_empty() && !confirm(ids.len()) {
+    let slots = ledger.pending_slots(link.target().await?, &filter).await?;
+    if !slots.is_empty() && !confirm(slots.len()) {
         return Err(Failure::Fatal("nothing was discarded".into()));
     }
     let (mut discarded, mut freed) = (0, Vec::new());
-    for ids in ids.chunks(1000) {
+    for slots in slots.chunks(1000) {
         let target = link.target().await?;
-        let page = ledger.pending_by_id(target, ids).await?;
+        let page = ledger.pending_at(target, slots).await?;
         target.begin().await?;
         ledger
-            .revise(
+            .close(
                 target,
                 &page.iter().map(|parked| &parked.summary).collect::<Vec<_>>(),
-                Some(ParkedState::Discarded),
+                ParkedState::Discarded,
             )
             .await?;
         target.commit().await?;
         discarded += page.len();
         freed.extend(chains::freed_by(ledger, target, &page).await?);
     }
-    let replayed = replay_of(topology).run(&mut link, freed).await?;
+    let replayed = topology.replay().run(&mut link, freed).await?;
     publish(topology, link.target().await?, Lane::Letters).await?;
     Ok((discarded, replayed))
 }

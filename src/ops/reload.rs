@@ -8,9 +8,9 @@ use jiff::Timestamp;
 
 use super::{COMMAND, publish, table_named};
 use crate::kafka::blocking;
-use crate::ledger::{Behind, Cursor, Cursors, ExceptionFilter, KnownRoute, Lane, Log, Message, ParkedState};
+use crate::ledger::{Behind, Cursor, Cursors, ExceptionFilter, KnownRoute, Lane, Log, Message, Parked};
 use crate::member::kafka_source;
-use crate::model::{Event, EventKind, Extent, Failure, Partition, Position, Reload, Table};
+use crate::model::{Event, EventKind, Extent, Failure, Origin, Partition, Position, Reload, Table};
 use crate::source::{Extents, Source, Start};
 use crate::target::{Result, Target, Write};
 use crate::topology::Topology;
@@ -245,22 +245,21 @@ impl Plan {
 
         // What is read again gets its outcome anew, under the same id.
         let names: BTreeSet<_> = self.routes.iter().map(|route| route.table.clone()).collect();
-        let mut filter = ExceptionFilter {
-            tables: if self.is_whole_task { vec![] } else { Vec::from_iter(names.clone()) },
-            ..Default::default()
+        let tables = if self.is_whole_task { vec![] } else { Vec::from_iter(names.clone()) };
+        let mut slots = BTreeSet::new();
+        let note = |Parked { summary, .. }| {
+            let Origin { partition, offset, .. } = &summary.origin;
+            let is_read_again = self
+                .from
+                .get(partition)
+                .is_some_and(|from| offset >= from && taken[partition].is_in(&self.extents[partition]));
+            let is_emptied = request.truncates
+                && summary.state.is_pending()
+                && summary.table.is_some_and(|table| names.contains(&table));
+            slots.extend((is_read_again || is_emptied).then_some(summary.slot));
         };
-        let mut ids = ledger.ids(target, &filter).await?;
-        ids.retain(|(_, origin)| {
-            let (partition, from) = (&origin.partition, self.from.get(&origin.partition));
-            from.is_some_and(|from| {
-                origin.offset >= *from && taken[partition].is_in(&self.extents[partition])
-            })
-        });
-        if request.truncates && !names.is_empty() {
-            (filter.tables, filter.states) = (Vec::from_iter(names.clone()), ParkedState::PENDING.into());
-            ids.extend(ledger.ids(target, &filter).await?);
-        }
-        ledger.forget(target, ids.iter().map(|(id, _)| id.as_str()).collect()).await?;
+        ledger.each_parked(target, &ExceptionFilter { tables, ..Default::default() }, note).await?;
+        ledger.forget(target, slots).await?;
         for table in self.tables.iter().filter(|_| request.truncates) {
             target.write(table, &Write::DeleteAll).await?;
         }

@@ -10,7 +10,7 @@ use super::chains::Chains;
 use super::letters;
 use crate::apply::{Applier, Incident, Input, Outcome, Purpose, Report, Rulebook, Scene};
 use crate::kafka::OwnTopics;
-use crate::ledger::{Lane, Ledger, Parked};
+use crate::ledger::{ExceptionFilter, Lane, Ledger, Parked, Slot};
 use crate::model::{Correction, Failure, Fault};
 use crate::policy::Action;
 use crate::target::{Link, Result};
@@ -41,13 +41,14 @@ pub struct Replayed {
 }
 
 impl Replay<'_> {
-    pub async fn run(&self, link: &mut Link, mut ids: Vec<String>) -> Result<Replayed> {
+    pub async fn run(&self, link: &mut Link, mut slots: Vec<Slot>) -> Result<Replayed> {
         let (mut applier, mut replayed) =
             (Applier::new(self.rulebook.clone(), self.ledger.clone()), Replayed::default());
         // A child may come before its parent, so what lacked another row goes round again while anything lands.
-        while !ids.is_empty() {
+        loop {
             let (mut chains, before) =
-                (Chains::new(std::mem::take(&mut ids), self.rulebook.apply.batch_bytes.0), replayed.applied);
+                (Chains::new(slots, self.rulebook.apply.batch_bytes.0), replayed.applied);
+            let mut ids = Vec::new();
             while let Some(report) = self.next_page(link, &mut applier, &mut chains).await? {
                 for ((_, outcome), count) in &report.outcomes {
                     match outcome {
@@ -67,11 +68,12 @@ impl Replay<'_> {
                 }
                 chains.mark_tried(report.tried);
             }
-            if replayed.applied == before || self.is_dry_run {
-                break;
+            if replayed.applied == before || ids.is_empty() || self.is_dry_run {
+                return Ok(replayed);
             }
+            let filter = ExceptionFilter { ids, ..ExceptionFilter::default() };
+            slots = self.ledger.pending_slots(link.target().await?, &filter).await?;
         }
-        Ok(replayed)
     }
 
     async fn next_page(

@@ -9,7 +9,7 @@ use super::chains::Chains;
 use super::clock::{Clock, Moment};
 use crate::apply::{EVERY_NEED, Expiry, Input, MOST_WAITING, Outcome, Purpose, Scene};
 use crate::kafka::blocking;
-use crate::ledger::{Cursors, ExceptionFilter, ParkedState};
+use crate::ledger::{Cursors, ExceptionFilter, Parked, ParkedState};
 use crate::model::Need;
 use crate::source::Extents;
 use crate::target::{Result, Target};
@@ -143,9 +143,14 @@ impl Pipeline {
             ..Default::default()
         };
         for stage in [&[Need::Twin], &[Need::Twin, Need::NoChildren][..], EVERY_NEED] {
-            let ids =
-                if expired.is_empty() { Vec::new() } else { self.parts.ledger.ids(target, &filter).await? };
-            if !ids.iter().any(|(_, origin)| expired.values().any(|expiry| expiry.covers(origin))) {
+            let mut is_any_due = false;
+            if !expired.is_empty() {
+                let look = |Parked { summary, .. }| {
+                    is_any_due |= expired.values().any(|expiry| expiry.covers(&summary.origin))
+                };
+                self.parts.ledger.each_parked(target, &filter, look).await?;
+            }
+            if !is_any_due {
                 break;
             }
             let mut staged = expired.clone();
@@ -163,8 +168,8 @@ impl Pipeline {
         );
         let mut has_landed = true;
         while std::mem::take(&mut has_landed) {
-            let ids = parts.ledger.ids(target, &filter).await?.into_iter().map(|(id, _)| id);
-            let mut chains = Chains::new(ids, parts.rulebook.apply.batch_bytes.0);
+            let slots = parts.ledger.pending_slots(target, &filter).await?;
+            let mut chains = Chains::new(slots, parts.rulebook.apply.batch_bytes.0);
             while self.standing.stop.is_none() {
                 let page = chains.next(&parts.ledger, target).await?;
                 if page.is_empty() {

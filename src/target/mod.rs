@@ -55,8 +55,8 @@ pub trait Target: Send {
     /// the answer holds until it ends.
     async fn are_current(&mut self, tables: &[&Table]) -> Result<bool>;
 
-    /// Creates the table, and an index on `indexed` unless that is empty. Others may be doing the same.
-    async fn create(&mut self, table: &Table, indexed: &[usize]) -> Result<()>;
+    /// Creates a table of the ledger, with an index on each list of columns. Others may be doing the same.
+    async fn create(&mut self, table: &Table, indexes: &[&[usize]]) -> Result<()>;
 
     /// Ends the transactions that this task's frozen members have left open. Returns how many.
     async fn evict_frozen(&mut self) -> Result<usize>;

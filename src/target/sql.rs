@@ -55,7 +55,7 @@ pub fn pairs<'a, D: Dialect>(
     columns.map(|(column, parameter)| (quote(&column.name), D::value(parameter, column)))
 }
 
-pub fn create<D: Dialect>(table: &Table, indexed: &[usize]) -> String {
+pub fn create<D: Dialect>(table: &Table, indexes: &[&[usize]]) -> String {
     let definition = |column: &Column| match column.kind {
         Type::Int { .. } => format!("{} {}", quote(&column.name), D::INTEGER),
         Type::Bytes => format!("{} {}", quote(&column.name), D::BYTES),
@@ -64,8 +64,8 @@ pub fn create<D: Dialect>(table: &Table, indexed: &[usize]) -> String {
     let (name, columns) = (table_name(&table.name), list(table.columns.iter().map(definition), ", "));
     let key = column_list(table, &table.primary_key);
     let mut sql = format!("CREATE TABLE IF NOT EXISTS {name} ({columns}, PRIMARY KEY ({key}));");
-    if !indexed.is_empty() {
-        let index = quote(&format!("{}_lookup", table.name.name));
+    for indexed in indexes {
+        let index = quote(&format!("{}_{}", table.name.name, table.columns[indexed[0]].name));
         sql += &format!(" CREATE INDEX IF NOT EXISTS {index} ON {name} ({});", column_list(table, indexed));
     }
     sql

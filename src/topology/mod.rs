@@ -16,6 +16,7 @@ pub use document::Problem;
 use crate::apply::Rulebook;
 use crate::kafka::{KafkaSettings, OwnTopics, Subscription};
 use crate::ledger::Ledger;
+use crate::pipeline::replay::Replay;
 use crate::source::Start;
 use crate::target::{Address, Connector};
 use document::Document;
@@ -43,6 +44,18 @@ impl Topology {
         document.problems.sort();
         document.problems.dedup();
         topology.filter(|_| document.problems.is_empty()).ok_or(Problems(document.problems))
+    }
+
+    pub fn replay(&self) -> Replay<'_> {
+        let (topics, corrections) = (self.kafka.as_ref().map(|_| &self.own_topics), Default::default());
+        Replay {
+            task: &self.name,
+            rulebook: &self.rulebook,
+            ledger: &self.ledger,
+            topics,
+            corrections,
+            is_dry_run: false,
+        }
     }
 
     /// Where commands announce what they do.

@@ -214,8 +214,10 @@ fn erase_leaves_nothing_of_a_row_in_the_ledger_or_the_error_file() {
     let said = task.call("exceptions erase --table items --key 2").exits(0).stdout;
     assert_says(&said, &["2 exceptions", "2 lines", "the topic `cdc.public.items`"]);
     task.run_dump(&records).exits(0);
-    let ledger = database.query("SELECT row_key, message, instr(records, CAST('secret' AS blob)) FROM sluicegate_parked ORDER BY record_offset");
-    assert_eq!(ledger[..2], [["null", "erased", "0"]; 2]);
+    let shown = task.call("exceptions show --state all --json").exits(0).stdout;
+    assert!(!shown.contains("secret") && shown.matches("erased").count() == 2, "{shown}");
+    let kept = database.ledger_bytes();
+    assert!(!kept.contains("secret") && kept.contains("unrelated"));
     let file = std::fs::read_to_string(task.path("bad.csv")).unwrap();
     assert!(
         !file.contains("secret")
@@ -235,7 +237,8 @@ fn erase_finds_lines_that_have_outlived_their_exceptions_and_frees_no_readable_p
     records.push(Sent::change("d", "items", json!({"id": 9})));
     task.run_dump(&records).exits(0);
     task.run_dump(&records).exits(0);
-    assert_eq!(database.query("SELECT id FROM sluicegate_parked WHERE state = 'superseded'").len(), 0);
+    assert_eq!(database.query("SELECT state FROM sluicegate_closed").len(), 0);
+    assert!(!database.ledger_bytes().contains("hidden"));
     assert_says(
         &task.call("exceptions erase --yes --table items --key ID=9").exits(2).stderr,
         &["columns of `items`: id"],

@@ -151,7 +151,7 @@ impl Target for Postgres {
         Ok(versions.iter().map(Option::as_ref).eq(tables.iter().map(|table| Some(&table.version))))
     }
 
-    async fn create(&mut self, table: &Table, indexed: &[usize]) -> Result<()> {
+    async fn create(&mut self, table: &Table, indexes: &[&[usize]]) -> Result<()> {
         // `IF NOT EXISTS` alone fails when two sessions say it at once.
         let mut sql = "SELECT pg_advisory_xact_lock(hashtext('sluicegate'));".to_string();
         if let Some(schema) = &table.name.schema
@@ -159,7 +159,13 @@ impl Target for Postgres {
         {
             sql += &format!("CREATE SCHEMA IF NOT EXISTS {};", sql::quote(schema));
         }
-        let created = self.client.batch_execute(&(sql + &sql::create::<Dialect>(table, indexed))).await;
+        sql += &sql::create::<Dialect>(table, indexes);
+        // The ledger's bytes are compressed already.
+        for column in table.columns.iter().filter(|column| column.kind == Type::Bytes) {
+            let (name, column) = (sql::table_name(&table.name), sql::quote(&column.name));
+            sql += &format!("ALTER TABLE {name} ALTER {column} SET STORAGE EXTERNAL;");
+        }
+        let created = self.client.batch_execute(&sql).await;
         created.map_err(|error| refusal(error, table))
     }
 

@@ -140,8 +140,8 @@ impl Target for Sqlite {
         Ok(tables.iter().all(|table| table.version == version))
     }
 
-    async fn create(&mut self, table: &Table, indexed: &[usize]) -> Result<()> {
-        self.run(&format!("BEGIN IMMEDIATE; {} COMMIT", sql::create::<Dialect>(table, indexed)))
+    async fn create(&mut self, table: &Table, indexes: &[&[usize]]) -> Result<()> {
+        self.run(&format!("BEGIN IMMEDIATE; {} COMMIT", sql::create::<Dialect>(table, indexes)))
     }
 
     /// Nothing can take a file's lock from a process that holds it.

@@ -113,7 +113,7 @@ fn letters_wait_in_the_outbox_while_their_topic_refuses_them() {
 #[test]
 fn a_letter_too_large_for_its_topic_goes_without_its_value() {
     let _machine = share_machine();
-    let mut rig = Rig::new(1, "");
+    let rig = Rig::new(1, "");
     kafka::create_topic(&format!("{}.dlq", rig.task.name), 1, &[("max.message.bytes", "20000")]);
     let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(100_000).collect();
     rig.send([item("c", 1, "toolong", 1), item("c", 2, &noise, 1), item("c", 3, "toolong", 1)]);
@@ -121,7 +121,7 @@ fn a_letter_too_large_for_its_topic_goes_without_its_value() {
     let letters = rig.letters();
     assert_eq!(letters.iter().map(|letter| letter.value.is_some()).collect::<Vec<_>>(), [true, false, true]);
     assert_eq!(letters[1].header("sluicegate.omitted"), "value");
-    assert_eq!(rig.database.count("sluicegate_parked WHERE length(records) > 100000"), 1);
+    assert!(rig.task.call("exceptions show --json").exits(0).stdout.contains(&noise));
 }
 
 #[test]
@@ -132,16 +132,29 @@ fn a_crash_between_publishing_and_emptying_the_outbox_doubles_no_letter() {
     member.wait_for_log("reading");
     rig.database.execute(
         "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
-         CREATE TRIGGER fail BEFORE DELETE ON sluicegate_outbox FOR EACH ROW EXECUTE FUNCTION fail()",
+         CREATE TRIGGER fail BEFORE DELETE ON sluicegate_parcels FOR EACH ROW EXECUTE FUNCTION fail()",
     );
     rig.send((0..20).map(|n| item("c", n, "toolong", 1)));
     member.wait_for_log("dead letters: ");
     drop(member);
     eventually("letters have been published", || !rig.letters().is_empty());
-    assert!(rig.database.count("sluicegate_outbox WHERE lane = 'letters'") >= rig.letters().len());
-    rig.database.execute("DROP TRIGGER fail ON sluicegate_outbox");
+    assert!(
+        rig.database
+            .value("SELECT sum(entries) FROM sluicegate_parcels WHERE shelf = 'letters'")
+            .parse::<usize>()
+            .unwrap()
+            >= rig.letters().len()
+    );
+    rig.database.execute("DROP TRIGGER fail ON sluicegate_parcels");
     rig.task.call("run --until-idle").exits(0);
     eventually("the letters show", || rig.letters().len() >= 20);
     let letters = rig.letters();
-    assert_eq!((letters.len(), ids(&letters).len(), rig.database.count("sluicegate_outbox")), (20, 20, 0));
+    assert_eq!(
+        (
+            letters.len(),
+            ids(&letters).len(),
+            rig.database.count("sluicegate_parcels WHERE shelf <> 'parked'")
+        ),
+        (20, 20, 0)
+    );
 }

@@ -196,7 +196,12 @@ fn a_schedule_replays_and_sends_no_second_letter() {
     let member = rig.start(&[]);
     rig.send([item("c", 1, "toolong", 1)]);
     member.wait_for_log("new exceptions");
-    rig.wait_for_rows("sluicegate_parked WHERE revision > 1", 1);
+    // Each replay that fails parks it anew.
+    let mut slots = std::collections::HashSet::new();
+    eventually("it has been tried twice", || {
+        slots.insert(rig.database.value("SELECT slot FROM sluicegate_parked"));
+        slots.len() > 2
+    });
     rig.database.execute("ALTER TABLE items ALTER v TYPE text");
     rig.wait_for_rows("items", 1);
     member.shut_down();

@@ -244,7 +244,7 @@ impl Target for Session {
         Ok(self.with(|tables| known.iter().all(|table| tables[&table.name.name].table == **table)).await)
     }
 
-    async fn create(&mut self, table: &Table, _: &[usize]) -> Result<()> {
+    async fn create(&mut self, table: &Table, _: &[&[usize]]) -> Result<()> {
         let new = Stored { table: table.clone(), spec: None, rows: Arc::default() };
         self.with(|tables| _ = tables.entry(table.name.name.clone()).or_insert(new)).await;
         Ok(())

@@ -25,6 +25,16 @@ impl Sqlite {
         self.connection.execute_batch(sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
     }
 
+    /// All that the ledger's parcels hold, whether or not anything refers to it.
+    pub fn ledger_bytes(&self) -> String {
+        let mut statement = self.connection.prepare("SELECT bytes FROM sluicegate_parcels").unwrap();
+        let parcels = statement.query_map([], |row| row.get::<_, Vec<u8>>(0)).unwrap();
+        let bytes: Vec<_> = parcels
+            .flat_map(|parcel| lz4_flex::block::decompress_size_prepended(&parcel.unwrap()).unwrap())
+            .collect();
+        String::from_utf8_lossy(&bytes).into()
+    }
+
     pub fn query(&self, sql: &str) -> Vec<TextRow> {
         let text = |value| match value {
             Value::Null => "null".into(),
