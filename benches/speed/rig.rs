@@ -105,7 +105,7 @@ impl Rig {
 
     pub fn sluicegate(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sluicegate"));
-        command.args(arguments).arg("task.yaml").env("SLUICEGATE_LOG", "error");
+        command.args(arguments).arg("task.yaml").env("SLUICEGATE_LOG", "sluicegate=error");
         command
     }
 

@@ -18,6 +18,7 @@ use crate::model::Partition;
 
 /// Committed beside our offsets, to tell them from those that a person has set.
 const OURS: &str = "sluicegate";
+const POLL_EVERY: Duration = Duration::from_millis(20);
 const MIRROR_EVERY: Duration = Duration::from_secs(1);
 
 type Positions = BTreeMap<Partition, i64>;
@@ -87,7 +88,7 @@ impl Member {
     fn serve(mut self, inbox: &mpsc::Receiver<Request>) {
         let mut mirrored_at = Instant::now();
         let left = loop {
-            match inbox.try_recv() {
+            match inbox.recv_timeout(POLL_EVERY) {
                 Ok(Request::Subscribe(topics)) if topics == self.topics => {}
                 Ok(Request::Subscribe(topics)) => {
                     self.topics = topics;
@@ -100,16 +101,22 @@ impl Member {
                 Ok(Request::Compare(positions)) => self.compare(positions),
                 Ok(Request::Mirror(positions)) => self.unmirrored.extend(positions),
                 Ok(Request::Leave(left)) => break Some(left),
-                Err(mpsc::TryRecvError::Disconnected) => break None,
-                Err(mpsc::TryRecvError::Empty) => _ = self.consumer.poll(Duration::from_millis(100)),
+                Err(mpsc::RecvTimeoutError::Disconnected) => break None,
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
             }
+            _ = self.consumer.poll(Duration::ZERO);
             if mirrored_at.elapsed() >= MIRROR_EVERY {
                 self.mirror(CommitMode::Async);
                 mirrored_at = Instant::now();
             }
         };
         self.mirror(CommitMode::Sync);
-        drop(self);
+        // Dropping the consumer does the same, a tenth of a second at a time.
+        if self.consumer.close_queue().is_ok() {
+            while !self.consumer.closed() {
+                _ = self.consumer.poll(Duration::from_millis(2));
+            }
+        }
         _ = left.map(|left| left.send(()));
     }
 

@@ -1,11 +1,14 @@
 //! Parked changes in pages, each with all the others of its keys, so that none overtakes another.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use foldhash::HashSet;
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
 
 use crate::ledger::{Keys, Ledger, Parked, ParkedState, Slot};
-use crate::target::{Result, Target};
+use crate::target::{Link, Result, Target};
 
 /// The first page is short, since nothing is known yet of how large its records are.
 const FIRST_PAGE: usize = 100;
@@ -18,6 +21,9 @@ pub struct Chains {
     tried: HashSet<String>,
     page: usize,
     max_bytes: usize,
+    reader: Option<Arc<Mutex<Link>>>,
+    /// The next page. What has changed since it was read fails its compare-and-set, and is read again.
+    ahead: Option<JoinHandle<Result<Vec<Parked>>>>,
 }
 
 impl Chains {
@@ -29,7 +35,14 @@ impl Chains {
             tried: HashSet::default(),
             page: FIRST_PAGE,
             max_bytes,
+            reader: None,
+            ahead: None,
         }
+    }
+
+    /// Reads each page on this connection while the one before is applied.
+    pub fn reading_ahead(self, link: Link) -> Self {
+        Self { reader: Some(Arc::new(Mutex::new(link))), ..self }
     }
 
     /// The same changes come again until they have been marked as tried. Empty at the end.
@@ -42,15 +55,21 @@ impl Chains {
             if slots.is_empty() {
                 return Ok(page);
             }
-            page = ledger.pending_at(target, &slots).await?;
+            page = match self.ahead.take_if(|_| fresh > 0) {
+                Some(ahead) => ahead.await.expect("it does not panic")?,
+                None => ledger.pending_at(target, &slots).await?,
+            };
             page.retain(|parked| !self.tried.contains(&parked.summary.id));
             self.slots.drain(..fresh);
             self.untried =
                 page.iter().map(|Parked { summary, .. }| (summary.slot, summary.id.clone())).collect();
         }
-        let bytes: usize =
-            page.iter().flat_map(|parked| &parked.records).map(|record| record.size() + 1).sum();
-        self.page = (self.max_bytes.saturating_mul(page.len()) / bytes).clamp(1, LONGEST_PAGE);
+        if self.ahead.is_none() {
+            let bytes: usize =
+                page.iter().flat_map(|parked| &parked.records).map(|record| record.size() + 1).sum();
+            self.page = (self.max_bytes.saturating_mul(page.len()) / bytes).clamp(1, LONGEST_PAGE);
+            self.read_ahead(ledger);
+        }
         let mut new = 0;
         while new < page.len() {
             let companions = companions(ledger, target, &page, new).await?;
@@ -59,6 +78,17 @@ impl Chains {
         }
         Parked::sort(&mut page);
         Ok(page)
+    }
+
+    fn read_ahead(&mut self, ledger: &Ledger) {
+        let (slots, ledger) = (Vec::from_iter(self.slots.iter().take(self.page).copied()), ledger.clone());
+        self.ahead = self.reader.clone().filter(|_| !slots.is_empty()).map(|link| {
+            tokio::spawn(async move {
+                let mut link = link.lock().await;
+                let read = async { ledger.pending_at(link.target().await?, &slots).await }.await;
+                link.checked(read)
+            })
+        });
     }
 
     pub fn mark_tried(&mut self, ids: Vec<String>) {

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use futures_util::future::OptionFuture;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use super::Parts;
 use crate::apply::{ApplySettings, Prefit, Prefitter};
@@ -25,9 +28,13 @@ pub struct Delivery {
     pub prefits: Vec<Option<Prefit>>,
 }
 
+/// A batch whose topics the source is asked about, which takes round trips that neither reader nor writer should wait for.
+type Unconfirmed = JoinHandle<Result<Delivery>>;
+
 /// Dropping it ends the thread.
 pub struct Reader {
-    batches: mpsc::Receiver<Result<Delivery>>,
+    batches: mpsc::Receiver<Unconfirmed>,
+    received: Option<Unconfirmed>,
     /// Where the next batch begins in each partition.
     pub next: BTreeMap<Partition, i64>,
     pub has_ended: bool,
@@ -46,6 +53,7 @@ impl Reader {
         let ((sender, batches), offsets, limits) =
             (mpsc::channel(1), next.clone(), parts.rulebook.apply.clone());
         let batcher = Batcher {
+            runtime: Handle::current(),
             source: parts.source.clone(),
             extents,
             decoder: parts.rulebook.format.decoder(),
@@ -60,13 +68,14 @@ impl Reader {
             opened: None,
         };
         std::thread::spawn(move || {
+            let runtime = batcher.runtime.clone();
             if let Err(failure) =
                 batcher.source.open(&offsets).and_then(|feed| batcher.run(feed, &limits, &sender))
             {
-                _ = sender.blocking_send(Err(failure));
+                _ = sender.blocking_send(runtime.spawn(async { Err(failure) }));
             }
         });
-        Self { batches, next, has_ended: false }
+        Self { batches, received: None, next, has_ended: false }
     }
 
     /// `None` once, when the source has ended. It is safe to cancel.
@@ -74,7 +83,12 @@ impl Reader {
         if self.has_ended {
             return std::future::pending().await;
         }
-        let received = self.batches.recv().await;
+        if self.received.is_none() {
+            self.received = self.batches.recv().await;
+        }
+        let received =
+            OptionFuture::from(self.received.as_mut()).await.map(|joined| joined.expect("it does not panic"));
+        self.received = None;
         match &received {
             Some(Ok(Delivery { batch, .. })) => self
                 .next
@@ -86,6 +100,7 @@ impl Reader {
 }
 
 struct Batcher {
+    runtime: Handle,
     source: Arc<dyn Source>,
     extents: Extents,
     decoder: Box<dyn Decoder>,
@@ -111,7 +126,7 @@ impl Batcher {
         mut self,
         mut feed: Box<dyn Feed>,
         limits: &ApplySettings,
-        writer: &mpsc::Sender<Result<Delivery>>,
+        writer: &mpsc::Sender<Unconfirmed>,
     ) -> Result<()> {
         let mut wait = Duration::ZERO;
         loop {
@@ -137,7 +152,7 @@ impl Batcher {
                     return Ok(());
                 }
             };
-            if is_ready && writer.blocking_send(Ok(self.close()?)).is_err() {
+            if is_ready && writer.blocking_send(self.close()).is_err() {
                 return Ok(());
             }
         }
@@ -176,7 +191,7 @@ impl Batcher {
         }
     }
 
-    fn close(&mut self) -> Result<Delivery> {
+    fn close(&mut self) -> Unconfirmed {
         let mut spans = BTreeMap::new();
         for (partition, place) in &mut self.places {
             let mut to = place.last.take().map_or(place.from, |last| self.entries[last].position_after());
@@ -186,12 +201,12 @@ impl Batcher {
             }
         }
         (self.bytes, self.opened) = (0, None);
-        self.source.confirm(
-            &spans.keys().map(|partition| (partition.clone(), self.extents[partition].clone())).collect(),
-        )?;
+        let extents =
+            spans.keys().map(|partition| (partition.clone(), self.extents[partition].clone())).collect();
         let (entries, prefits) =
             (Vec::with_capacity(self.entries.len()), Vec::with_capacity(self.entries.len()));
         let batch = Batch { entries: std::mem::replace(&mut self.entries, entries), spans };
-        Ok(Delivery { batch, prefits: std::mem::replace(&mut self.prefits, prefits) })
+        let (source, prefits) = (self.source.clone(), std::mem::replace(&mut self.prefits, prefits));
+        self.runtime.spawn_blocking(move || source.confirm(&extents).map(|()| Delivery { batch, prefits }))
     }
 }

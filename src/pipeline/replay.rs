@@ -46,9 +46,9 @@ impl Replay<'_> {
             (Applier::new(self.rulebook.clone(), self.ledger.clone()), Replayed::default());
         // A child may come before its parent, so what lacked another row goes round again while anything lands.
         loop {
-            let (mut chains, before) =
-                (Chains::new(slots, self.rulebook.apply.batch_bytes.0), replayed.applied);
-            let mut ids = Vec::new();
+            let mut chains =
+                Chains::new(slots, self.rulebook.apply.batch_bytes.0).reading_ahead(link.another());
+            let (mut ids, before) = (Vec::new(), replayed.applied);
             while let Some(report) = self.next_page(link, &mut applier, &mut chains).await? {
                 for ((_, outcome), count) in &report.outcomes {
                     match outcome {

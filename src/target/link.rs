@@ -13,6 +13,11 @@ impl Link {
         Self { connector: connector.clone(), target: None }
     }
 
+    /// A second connection to the same target.
+    pub fn another(&self) -> Self {
+        Self::new(&self.connector)
+    }
+
     pub async fn target(&mut self) -> Result<&mut dyn Target> {
         let target = match self.target.take() {
             Some(target) => target,

@@ -40,8 +40,10 @@ impl sql::Dialect for Dialect {
         (Some(twins), "t.tableoid = s.part AND t.ctid = s.place".into())
     }
 
-    fn among(column: &Column, parameter: usize, _: usize) -> String {
-        format!("{} = ANY(${}::{}[])", quote(&column.name), parameter + 1, column.unlimited)
+    /// Only a plain `=` lets an index give its order.
+    fn among(column: &Column, parameter: usize, count: usize) -> String {
+        let (name, values) = (quote(&column.name), format!("(${}::{}[])", parameter + 1, column.unlimited));
+        if count == 1 { format!("{name} = {values}[1]") } else { format!("{name} = ANY{values}") }
     }
 }
 
