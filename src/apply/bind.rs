@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::TableRules;
 use super::names::{self, Miss};
 use super::route::{Destination, TABLE_IN_KEY};
-use crate::format::debezium::Reading;
+use crate::format::Reading;
 use crate::model::{Cell, Class, Column, Fault, Field, Image, Shape, SharedRow, Step, Type, Zone, time};
 use crate::rules::{Expression, Unevaluable};
+use crate::target::{Alteration, Capabilities};
 
 const MAX_REMEMBERED: usize = 256;
 
@@ -19,8 +20,10 @@ type Result<T> = std::result::Result<T, Box<Fault>>;
 pub struct Bindings {
     rules: Arc<TableRules>,
     same_types: bool,
-    max_name_bytes: usize,
+    target: Capabilities,
     known: Vec<Binding>,
+    /// The fields that have no column, under the names that they would have there.
+    pub unknown: Vec<Field>,
 }
 
 #[derive(Clone)]
@@ -28,6 +31,10 @@ struct Binding {
     shape: Arc<Shape>,
     /// For each field the column of its name, if there is one.
     places: Vec<Option<Place>>,
+    /// For each column the field that it stores.
+    fields: Vec<Option<usize>>,
+    /// For each column, whether it follows a document that has no field for it.
+    takes_others: Vec<bool>,
     /// Why the shape does not fit as a whole. Its key may still be of use.
     fault: Option<Box<Fault>>,
     /// The fields are the columns, in their order, and need no reading.
@@ -58,8 +65,25 @@ pub enum Filtered {
 }
 
 impl Bindings {
-    pub fn new(rules: &Arc<TableRules>, same_types: bool, max_name_bytes: usize) -> Self {
-        Self { rules: rules.clone(), same_types, max_name_bytes, known: Vec::new() }
+    pub fn new(rules: &Arc<TableRules>, same_types: bool, target: &Capabilities) -> Self {
+        Self {
+            rules: rules.clone(),
+            same_types,
+            target: target.clone(),
+            known: Vec::new(),
+            unknown: Vec::new(),
+        }
+    }
+
+    /// For when the table has more columns.
+    pub fn forget(&mut self) {
+        (self.known, self.unknown) = Default::default();
+    }
+
+    /// The source's type for a column, in an image that has been bound.
+    pub fn kind_for<'a>(&self, image: &'a Image, column: usize) -> Option<&'a Type> {
+        let binding = self.known.iter().rfind(|binding| Arc::ptr_eq(&binding.shape, &image.shape))?;
+        image.shape.fields[binding.fields[column]?].kind.as_ref()
     }
 
     /// A column that cannot be computed is the row's fault, and goes into `fault`.
@@ -78,16 +102,31 @@ impl Bindings {
             _ => {}
         }
         let is_wanted = |column: &usize| part == Part::Whole || destination.key.columns.contains(column);
-        let mut shared = destination.absent_row();
-        let row = Arc::make_mut(&mut shared);
-        for (cell, place) in image.cells.iter().zip(&binding.places) {
-            if let Some(place) = place.as_ref().filter(|place| place.is_stored && is_wanted(&place.column)) {
-                row[place.column] = place.read(cell, destination)?;
-            }
+        let mut unread = None;
+        let cell = |(column, field): (usize, &Option<usize>)| {
+            let field = match field {
+                Some(field) if is_wanted(&column) => *field,
+                None if binding.takes_others[column]
+                    && part == Part::Whole
+                    && !destination.key.columns.contains(&column) =>
+                {
+                    return image.shape.others.clone();
+                }
+                _ => return Cell::Absent,
+            };
+            let place = binding.places[field].as_ref().expect("it is stored");
+            place.reading.read(&image.cells[field]).unwrap_or_else(|| {
+                unread.get_or_insert(place);
+                Cell::Absent
+            })
+        };
+        let mut shared: SharedRow = binding.fields.iter().enumerate().map(cell).collect();
+        if let Some(place) = unread {
+            return Err(place.unknown_encoding(destination));
         }
         for (name, expression) in &self.rules.settings.columns.compute {
             let Some(column) = table.column(name).filter(is_wanted) else { continue };
-            row[column] = match binding.evaluate(expression, image, destination) {
+            Arc::make_mut(&mut shared)[column] = match binding.evaluate(expression, image, destination) {
                 Ok(Ok(cell)) => cell,
                 Ok(Err(error)) => {
                     fault.get_or_insert(
@@ -123,20 +162,37 @@ impl Bindings {
             .then(|| columns.rename.get(field).map_or(field, String::as_str))
     }
 
-    fn bind(&mut self, shape: &Arc<Shape>, destination: &Destination) -> usize {
+    pub fn bind(&mut self, shape: &Arc<Shape>, destination: &Destination) -> usize {
         if let Some(index) = self.known.iter().rposition(|binding| Arc::ptr_eq(&binding.shape, shape)) {
             return index;
         }
         if self.known.len() == MAX_REMEMBERED {
             self.known.clear();
         }
-        let mut binding =
-            Binding { shape: shape.clone(), places: Vec::new(), fault: None, is_verbatim: false };
+        let is_followed =
+            |column: &Column| !column.generated && !self.rules.settings.columns.drop.contains(&column.name);
+        let mut binding = Binding {
+            shape: shape.clone(),
+            places: Vec::new(),
+            takes_others: destination.table.columns.iter().map(is_followed).collect(),
+            fields: vec![None; destination.table.columns.len()],
+            fault: None,
+            is_verbatim: false,
+        };
         for field in &shape.fields {
             let place = self.place(field, &binding, destination).unwrap_or_else(|fault| {
+                if fault.code == "no_column"
+                    && let Some(name) = &fault.column
+                    && self.unknown.iter().all(|known| known.name != *name)
+                {
+                    self.unknown.push(Field { name: name.clone(), kind: field.kind.clone() });
+                }
                 binding.fault.get_or_insert(fault);
                 None
             });
+            if let Some(place) = place.as_ref().filter(|place| place.is_stored) {
+                binding.fields[place.column] = Some(binding.places.len());
+            }
             binding.places.push(place);
         }
         // Misspelt, a name in `drop` would let through what it was meant to keep out.
@@ -164,22 +220,28 @@ impl Bindings {
         let Destination { table, label, key, .. } = destination;
         let (name, is_kept) = self.renamed(&field.name).map_or((&*field.name, false), |name| (name, true));
         let refuse = |code, message: String| Err(Fault::of_table(code, message).in_column(name).into());
-        let names = table.columns.iter().map(|column| column.name.as_str());
-        let index = match (names::find(names, name, self.max_name_bytes), &key.columns[..]) {
+        let index = match (names::column(table, name, self.target.max_name_bytes), &key.columns[..]) {
             (Ok(index), _) => index,
             (_, [only]) if name.is_empty() => *only,
             _ if name == TABLE_IN_KEY || !is_kept => return Ok(None),
             (Err(Miss::Unknown), _) => {
+                let added = vec![Field { name: name.into(), kind: field.kind.clone() }];
+                let how =
+                    match (self.target.ddl)(&Alteration { table, added, key: Vec::new(), widened: None }) {
+                        _ if field.kind.is_none() => {
+                            "to the table (without a schema, the records do not tell its type)".into()
+                        }
+                        none if none.is_empty() => "to the table".into(),
+                        ddl => format!("with `{ddl}`, set `target.schema: extend`"),
+                    };
                 return refuse(
                     "no_column",
-                    format!(
-                        "`{label}` has no column `{name}`; add it to the table, or list it in `columns.drop`"
-                    ),
+                    format!("`{label}` has no column `{name}`; add it {how}, or list it in `columns.drop`"),
                 );
             }
             (Err(Miss::Ambiguous), _) => {
                 return refuse(
-                    "no_column",
+                    "ambiguous_column",
                     format!("`{label}` has several columns like `{name}`; give one exactly that name"),
                 );
             }
@@ -214,6 +276,9 @@ impl Bindings {
                     ),
                 )
             }
+            (Some(Type::Int { bits: 64 }), kind @ Type::Unsigned { .. }, _) => {
+                Ok(Some(Place { column: index, reading: Reading::of(kind, self.same_types), is_stored }))
+            }
             (Some(_), ..) => Ok(Some(Place { column: index, reading: Reading::AsItIs, is_stored })),
             (None, kind, _) => {
                 Ok(Some(Place { column: index, reading: Reading::of(kind, self.same_types), is_stored }))
@@ -239,7 +304,11 @@ impl Binding {
                     ),
                 )
             };
-            let field = self.shape.fields.iter().position(|field| field.name == *name).ok_or_else(unknown)?;
+            let Some(field) = self.shape.fields.iter().position(|field| field.name == *name) else {
+                return Some(self.shape.others.clone())
+                    .filter(|others| *others != Cell::Absent)
+                    .ok_or_else(|| unknown().into());
+            };
             let (cell, is_bare) = (&image.cells[field], self.shape.fields[field].kind.is_none());
             let Some(place) = &self.places[field] else { return Ok(cell.clone()) };
             // Without a schema, 5 may be a decimal and a string may be a time. A rule must see one type in every row.
@@ -259,16 +328,18 @@ impl Binding {
 
 impl Place {
     fn read(&self, cell: &Cell, destination: &Destination) -> Result<Cell> {
-        self.reading.read(cell).ok_or_else(|| {
-            let Column { name, declared, .. } = &destination.table.columns[self.column];
-            let message = format!(
-                "without a schema, the records do not say how `{name}` ({declared}) of `{}` is encoded; set \
+        self.reading.read(cell).ok_or_else(|| self.unknown_encoding(destination))
+    }
+
+    fn unknown_encoding(&self, destination: &Destination) -> Box<Fault> {
+        let Column { name, declared, .. } = &destination.table.columns[self.column];
+        let message = format!(
+            "without a schema, the records do not say how `{name}` ({declared}) of `{}` is encoded; set \
                  `source.same_types_as_target: true` if the source's columns have the target's types and Debezium's \
                  encodings are its defaults, or set `value.converter.schemas.enable=true` on the connector",
-                destination.label
-            );
-            Fault::of_table("unknown_encoding", message).in_column(name).into()
-        })
+            destination.label
+        );
+        Fault::of_table("unknown_encoding", message).in_column(name).into()
     }
 }
 

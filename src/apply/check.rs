@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
+use bson::Bson;
 use serde::de::IgnoredAny;
 use uuid::Uuid;
 
-use crate::model::{Cell, Class, Column, Fault, SharedRow, Step, Table, Type, Zone, decimal, time};
+use super::geometry;
+use crate::model::{Cell, Class, Column, Fault, SharedRow, Step, Table, Type, Zone, decimal, document, time};
+use crate::target;
 
 /// The checks that depend on the target or the policy.
 #[derive(Debug, Clone, Copy)]
 pub struct Checks {
     pub not_null: bool,
     pub nul: bool,
+    pub keeps_documents: bool,
+    pub of_target: Option<fn(&Cell, &Column) -> Option<target::Misfit>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -22,6 +27,7 @@ enum Misfit {
     WrongType,
     Nul,
     UnknownLabel,
+    Partial,
     Invalid(&'static str),
 }
 
@@ -34,18 +40,35 @@ impl Checks {
     pub fn fit(self, row: &mut SharedRow, table: &Table) -> Option<Box<Fault>> {
         let mut first = None;
         for (index, column) in table.columns.iter().enumerate() {
-            match if row[index].is_value() { self.convert(&row[index], &column.kind) } else { Ok(None) } {
-                Ok(None) => {}
-                Ok(Some(converted)) => Arc::make_mut(row)[index] = converted,
-                Err(misfit) => _ = first.get_or_insert_with(|| misfit.fault(column)),
-            }
+            let is_key = || table.primary_key.contains(&index);
+            let fitted = match &row[index] {
+                cell if !cell.is_value() => continue,
+                Cell::Bson(value)
+                    if !self.keeps_documents && is_key() && !is_same_kind(value, &column.kind) =>
+                {
+                    Err(Misfit::WrongType)
+                }
+                cell => self.convert(cell, &column.kind),
+            };
+            let fault = match fitted {
+                Ok(converted) => {
+                    converted.into_iter().for_each(|converted| Arc::make_mut(row)[index] = converted);
+                    self.of_target
+                        .and_then(|misfit| misfit(&row[index], column))
+                        .map(|misfit| target::misfit_fault(misfit, column))
+                }
+                Err(misfit) => Some(misfit.fault(column)),
+            };
+            first = first.or(fault);
         }
         first
     }
 
     /// A primary key is checked whatever the policy, since SQLite would make one up for a NULL.
     pub fn nulls(self, row: &[Cell], table: &Table) -> Option<Box<Fault>> {
-        let is_null = |index: &usize| matches!(row[*index], Cell::Null);
+        let is_null = |index: &usize| {
+            row[*index] == Cell::Null || (row[*index] == Cell::Removed && !self.keeps_documents)
+        };
         let required = (0..row.len()).filter(|index| self.not_null && !table.columns[*index].nullable);
         let name = &table.columns[required.chain(table.primary_key.iter().copied()).find(is_null)?].name;
         let class = if self.not_null { Class::NotNull } else { Class::Data };
@@ -59,6 +82,14 @@ impl Checks {
     fn convert(self, cell: &Cell, kind: &Type) -> Fitted {
         match (kind, cell) {
             (_, Cell::Invalid(expected)) => Err(Misfit::Invalid(expected)),
+            (_, Cell::Bson(_) | Cell::Patch(_)) if self.keeps_documents => Ok(None),
+            (_, Cell::Patch(_)) => Err(Misfit::Partial),
+            (Type::Json { .. }, Cell::Bson(_)) => self.via(Cell::Json(cell.to_text().into()), kind),
+            (Type::Text { .. } | Type::ShortText { .. }, Cell::Bson(value)) if value.as_array().is_some() => {
+                self.via(Cell::text(cell.to_text()), kind)
+            }
+            (_, Cell::Bson(value)) => self.via(document::plain(value), kind),
+            (Type::Other, Cell::Array(cells)) if self.keeps_documents => self.array(cells, kind, kind),
             (_, Cell::Text(text)) if self.nul && memchr::memchr(0, text.as_bytes()).is_some() => {
                 Err(Misfit::Nul)
             }
@@ -77,8 +108,18 @@ impl Checks {
             (Type::Int { bits }, Cell::Int(value)) => {
                 keep_if(matches!(value >> (bits - 1), 0 | -1), Misfit::OutOfRange)
             }
-            (Type::Int { .. }, Cell::Bool(value)) => Ok(Some(Cell::Int((*value).into()))),
-            (Type::Int { .. }, Cell::Decimal(text)) => self.via(integer(text)?, kind),
+            (Type::Unsigned { bits }, Cell::Int(value)) => {
+                keep_if(i128::from(*value) >> bits == 0, Misfit::OutOfRange)
+            }
+            (Type::Unsigned { bits: 64 }, Cell::Decimal(text))
+                if text.parse().is_ok_and(|value: u64| value > i64::MAX as u64) =>
+            {
+                Ok(None)
+            }
+            (Type::Int { .. } | Type::Unsigned { .. }, Cell::Bool(value)) => {
+                Ok(Some(Cell::Int((*value).into())))
+            }
+            (Type::Int { .. } | Type::Unsigned { .. }, Cell::Decimal(text)) => self.via(integer(text)?, kind),
             (Type::Float64, Cell::Float(_)) => Ok(None),
             (Type::Float32, Cell::Float(value)) => keep_if(fits_float32(*value), Misfit::LosesDigits),
             (Type::Float32 | Type::Float64, Cell::Decimal(text)) => self.via(float(text)?, kind),
@@ -86,7 +127,11 @@ impl Checks {
                 limits.map_or(Ok(None), |limits| within(text, limits))
             }
             (
-                Type::Int { .. } | Type::Float32 | Type::Float64 | Type::Decimal { .. },
+                Type::Int { .. }
+                | Type::Unsigned { .. }
+                | Type::Float32
+                | Type::Float64
+                | Type::Decimal { .. },
                 Cell::Int(_) | Cell::Float(_) | Cell::Text(_),
             ) => self
                 .via(Cell::Decimal(decimal::parse(&cell.to_text()).ok_or(Misfit::WrongType)?.into()), kind),
@@ -133,6 +178,11 @@ impl Checks {
                 if text.bytes().all(|digit| matches!(digit, b'0' | b'1')) =>
             {
                 self.via(Cell::Bits(text.clone()), kind)
+            }
+            (Type::Point | Type::Geometry { text: true }, Cell::Text(_))
+            | (Type::Geometry { text: false }, Cell::Bytes(_)) => Ok(None),
+            (Type::Point | Type::Geometry { .. }, Cell::Json(json)) => {
+                geometry::convert(json, kind).map(Some).ok_or(Misfit::WrongType)
             }
             _ => self.convert_time(cell, kind),
         }
@@ -217,6 +267,13 @@ fn keep_if(fits: bool, misfit: Misfit) -> Fitted {
     if fits { Ok(None) } else { Err(misfit) }
 }
 
+/// `2` and `"2"` are different ids, and must not become the same key.
+fn is_same_kind(id: &Bson, kind: &Type) -> bool {
+    let is_text = matches!(document::plain(id), Cell::Text(_) | Cell::Json(_));
+    matches!(kind, Type::Json { .. })
+        || is_text == matches!(kind, Type::Text { .. } | Type::ShortText { .. } | Type::Uuid)
+}
+
 fn integer(text: &str) -> Result<Cell, Misfit> {
     keep_if(decimal::is_finite(text), Misfit::WrongType)?;
     keep_if(decimal::parts(text).1.is_empty(), Misfit::LosesDigits)?;
@@ -279,6 +336,14 @@ impl Misfit {
             Self::Nul => {
                 (Class::Data, "nul_character", "holds a NUL character, which cannot be stored in".into())
             }
+            Self::Partial => {
+                let advice = "set the connector's capture.mode to change_streams_update_full";
+                (
+                    Class::Data,
+                    "partial_value",
+                    format!("comes only in part ({advice}), which cannot be applied to"),
+                )
+            }
             Self::UnknownLabel => (Class::Data, "unknown_label", "is not a label of".into()),
             Self::Invalid(expected) => {
                 (Class::Data, "invalid", format!("is not {expected}, as expected for"))
@@ -295,7 +360,8 @@ mod tests {
     use super::*;
 
     fn fit(cell: Cell, kind: Type) -> Result<String, Misfit> {
-        let converted = Checks { not_null: false, nul: true }.convert(&cell, &kind)?;
+        let converted = Checks { not_null: false, nul: true, keeps_documents: false, of_target: None }
+            .convert(&cell, &kind)?;
         Ok(converted.unwrap_or(cell).to_text())
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::bind::{Filtered, NO_CONDITION, Part, rule_fault};
 use super::identity::Identity;
 use super::route::{Destination, Route};
-use crate::model::{Cell, Change, Class, Fault, Image, Operation, SharedRow, Step, decimal};
+use crate::model::{Cell, Change, Class, Fault, Image, Operation, SharedRow, Step, decimal, document};
 
 #[derive(Debug, Clone)]
 pub struct Edit {
@@ -22,6 +22,8 @@ pub struct Edit {
     pub group: Option<Identity>,
     /// For either half of a key change, the other half's key.
     pub twin: Option<Box<(Identity, SharedRow)>>,
+    /// Every column has a value or NULL. Knowing it spares the writer a look at the row.
+    pub is_whole: bool,
     pub fault: Option<Box<Fault>>,
     pub if_missing: IfMissing,
 }
@@ -45,6 +47,7 @@ impl Edit {
         route: &mut Route,
         destination: &Destination,
     ) -> Result<Option<Self>, Box<Fault>> {
+        let change = &*route.view(change);
         let Some((operation, if_missing, mut fault)) = filter(change, route, destination)? else {
             return Ok(None);
         };
@@ -132,6 +135,7 @@ impl Edit {
             if route.stack_key.is_empty() { None } else { Identity::over(&row, &route.stack_key, table) };
         Self {
             operation,
+            is_whole: row.iter().all(Cell::is_given),
             row,
             before,
             finds,
@@ -204,7 +208,7 @@ impl Edit {
 
     /// The first column that an insert of this row would have no value for.
     pub fn unchanged_column(&self) -> Option<usize> {
-        self.row.iter().position(|cell| matches!(cell, Cell::Unchanged))
+        if self.is_whole { None } else { self.row.iter().position(|cell| matches!(cell, Cell::Unchanged)) }
     }
 }
 
@@ -267,7 +271,9 @@ fn failed_assertion(row: &[Cell], route: &Route, destination: &Destination) -> O
 /// Gives `row` the cells that it lacks and `earlier` has.
 pub fn fill(row: &mut SharedRow, earlier: &[Cell]) {
     for (column, earlier) in earlier.iter().enumerate() {
-        if !row[column].is_given() && !matches!(earlier, Cell::Absent) {
+        if let Cell::Patch(patches) = &row[column] {
+            Arc::make_mut(row)[column] = document::patched(earlier, patches);
+        } else if !row[column].is_given() && !matches!(earlier, Cell::Absent) {
             Arc::make_mut(row)[column] = earlier.clone();
         }
     }

@@ -372,7 +372,7 @@ impl<'a> Fold<'a, '_> {
                 if !self.job.destination(item).table.uniques.is_empty() {
                     self.plan.versions.push((item, row.clone()));
                 }
-                net.row = Some(row);
+                (net.row, net.is_whole) = (Some(row), edit.is_whole);
             }
         }
         (net.item, net.is_written, net.moves) = (item, true, net.moves || edit.before.is_some());

@@ -24,6 +24,8 @@ pub struct Scene<'a> {
     pub expired: BTreeMap<String, Expiry>,
     /// An error that is not known has outlasted its retries, so the record that causes it is to be found.
     pub blames_unknown: bool,
+    /// It will be rolled back, so it must alter no table.
+    pub is_dry_run: bool,
 }
 
 #[derive(Clone, Copy)]

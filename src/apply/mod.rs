@@ -10,7 +10,9 @@ mod bind;
 mod books;
 mod check;
 mod edit;
+mod extend;
 mod fold;
+mod geometry;
 mod identity;
 mod isolate;
 mod job;
@@ -56,11 +58,37 @@ use transaction::Transaction;
 /// A refused bulk costs much more than a look, so one surprise makes a table wary for this many batches.
 const WARY_BATCHES: u8 = 16;
 
+/// Each row is as wide as all the fields that its collection has shown. Where documents have ever new
+/// ones, that bounds how many go into a batch, and the fields are forgotten now and then.
+const MOST_CELLS: usize = 2_000_000;
+const MOST_FIELDS: usize = 2000;
+/// Each may add a column or widen one.
+const MOST_ROUNDS: usize = 200;
+
+enum Round {
+    Done(Report),
+    /// The catalog may have changed, which could be the cause of any error, or of a value rounded unseen.
+    Doubtful,
+    Altered,
+    /// A collection has more fields.
+    Learnt,
+}
+
+#[derive(Clone, Copy)]
 pub enum Input<'a> {
     /// With what the reader has made of each entry.
     Read(&'a [Entry], &'a [Option<Prefit>]),
     /// Each with all the pending changes of its key that come after it.
     Parked(&'a [Parked], Purpose),
+}
+
+impl Input<'_> {
+    fn first(self, most: usize) -> Self {
+        match self {
+            Self::Read(entries, prefits) => Self::Read(&entries[..most.min(entries.len())], prefits),
+            Self::Parked(changes, purpose) => Self::Parked(&changes[..most.min(changes.len())], purpose),
+        }
+    }
 }
 
 /// The tables whose changes a table's may be waiting for.
@@ -93,7 +121,7 @@ pub struct Applier {
 impl Applier {
     pub fn new(rulebook: Arc<Rulebook>, ledger: Ledger) -> Self {
         Self {
-            decoder: rulebook.format.decoder(),
+            decoder: rulebook.decoding.decoder(),
             rulebook,
             ledger,
             router: None,
@@ -109,18 +137,24 @@ impl Applier {
         input: Input<'_>,
         scene: &Scene<'_>,
     ) -> Result<Report> {
-        loop {
-            let is_fresh = self.router.is_none();
+        let mut is_fresh = false;
+        self.router.take_if(|router| router.most_fields() > MOST_FIELDS);
+        for _ in 0..MOST_ROUNDS {
+            is_fresh |= self.router.is_none();
             let mut router = self.take_router(target).await?;
+            let input = input.first((MOST_CELLS / router.most_fields()).max(1));
             match self.apply_with(&mut router, is_fresh, target, &input, scene).await? {
-                Some(report) => {
+                Round::Done(report) => {
                     self.recipes.publish(self.router.insert(router));
                     return Ok(report);
                 }
-                None if is_fresh => return Err(Failure::Stale),
-                None => target.rollback().await?,
+                Round::Doubtful if is_fresh => break,
+                Round::Doubtful => target.rollback().await?,
+                Round::Altered => {}
+                Round::Learnt => self.router = Some(router),
             }
         }
+        Err(Failure::Stale)
     }
 
     pub fn forget(&mut self) {
@@ -143,12 +177,14 @@ impl Applier {
 
     pub async fn retrace(&mut self, target: &mut dyn Target, parked: &Parked) -> Result<Retraced> {
         let (mut router, entry, scene) =
-            (self.take_router(target).await?, self.entry(parked), Scene::default());
-        let preparer = Preparer::new(&mut router, target);
-        let item = preparer
-            .parked([(parked, &entry)].into_iter(), &mut *self.decoder, Purpose::Replay, &scene)
-            .await?
-            .remove(0);
+            (self.take_router(target).await?, self.entry(parked)?, Scene::default());
+        let item = loop {
+            let (preparer, changes) = (Preparer::new(&mut router, target), [(parked, &entry)].into_iter());
+            let item = preparer.parked(changes, &mut *self.decoder, Purpose::Replay, &scene).await?.remove(0);
+            if !router.learn_fields() {
+                break item;
+            }
+        };
         let destination = &router.destinations[router.routes[item.route].destination];
         let columns = destination.table.columns.iter().map(|column| column.name.clone()).collect();
         let steps = trace::images(entry.change(), item.edit(), destination, Some(parked.summary.step));
@@ -165,11 +201,13 @@ impl Applier {
         }
     }
 
-    fn entry(&mut self, parked: &Parked) -> Entry {
-        Entry { content: self.decoder.decode(&parked.record().corrected()), record: parked.record().clone() }
+    fn entry(&mut self, parked: &Parked) -> Result<Entry> {
+        Ok(Entry {
+            content: self.decoder.decode(&parked.record().corrected())?,
+            record: parked.record().clone(),
+        })
     }
 
-    /// `None` if the catalog may have changed, which could be the cause of any error, or of a value rounded unseen.
     async fn apply_with(
         &mut self,
         router: &mut Router,
@@ -177,15 +215,15 @@ impl Applier {
         target: &mut dyn Target,
         input: &Input<'_>,
         scene: &Scene<'_>,
-    ) -> Result<Option<Report>> {
+    ) -> Result<Round> {
         let entries: Vec<_>;
         let preparer = Preparer::new(router, target);
-        let (items, purpose): (Vec<Item>, _) = match input {
+        let (mut items, purpose): (Vec<Item>, _) = match input {
             Input::Read(entries, prefits) => {
                 (preparer.read(entries, prefits, scene.reading.expect("it is read")).await?, Purpose::Read)
             }
             Input::Parked(changes, purpose) => {
-                entries = changes.iter().map(|parked| self.entry(parked)).collect();
+                entries = changes.iter().map(|parked| self.entry(parked)).collect::<Result<_>>()?;
                 (
                     preparer
                         .parked(changes.iter().zip(&entries), &mut *self.decoder, *purpose, scene)
@@ -195,6 +233,14 @@ impl Applier {
             }
         };
         let stack = Stack::load(&self.ledger, target, router, &mut *self.decoder, &items).await?;
+        if router.learn_fields() {
+            return Ok(Round::Learnt);
+        } else if self.rulebook.extends
+            && !scene.is_dry_run
+            && extend::extend(router, target, &mut items).await?
+        {
+            return Ok(Round::Altered);
+        }
         let job = Job {
             guarded: links::guarded(&self.ledger, target, router, &items).await?,
             items,
@@ -213,7 +259,7 @@ impl Applier {
         let (touched, tables) = touched(&job);
         let blames_table = report.errors.iter().any(|error| error.fault.class == Class::Table);
         if (blames_table && !is_fresh) || (!tables.is_empty() && !target.are_current(&tables).await?) {
-            return Ok(None);
+            return Ok(Round::Doubtful);
         }
         report.reconcile()?;
         park::save(&job, &books, &self.ledger, target).await?;
@@ -228,7 +274,7 @@ impl Applier {
             };
             destination.pending = pending[index];
         }
-        Ok(Some(report))
+        Ok(Round::Done(report))
     }
 
     async fn save_routes(

@@ -1,17 +1,24 @@
 //! Finds the target's name for a source's name.
 
-use crate::model::{Fault, SourceTable, TableName};
-use crate::target::Capabilities;
-
 use super::Rulebook;
+use crate::model::{Fault, SourceTable, Table, TableName};
+use crate::target::Capabilities;
 
 pub enum Miss {
     Unknown,
     Ambiguous,
 }
 
+/// In a collection, `name` and `Name` are two fields.
+pub fn column(table: &Table, wanted: &str, max_bytes: usize) -> Result<usize, Miss> {
+    match table.is_open {
+        true => table.column(wanted).ok_or(Miss::Unknown),
+        false => find(table.columns.iter().map(|column| column.name.as_str()), wanted, max_bytes),
+    }
+}
+
 /// Exactly, then as the target would have cut it, then without regard to case.
-pub fn find<'a>(
+fn find<'a>(
     names: impl Iterator<Item = &'a str> + Clone,
     wanted: &str,
     max_bytes: usize,
@@ -54,6 +61,9 @@ impl Listing {
             Err(Miss::Ambiguous) => {
                 "could be any of several tables in the target; name the right one with `into`"
             }
+            Err(Miss::Unknown) if rulebook.extends => {
+                "does not exist in the target, and only a row with a schema can tell its types; create it, or give it `skip: true`"
+            }
             Err(Miss::Unknown) => {
                 "does not exist in the target; create it, name another with `into`, or give it `skip: true`"
             }
@@ -63,6 +73,13 @@ impl Listing {
             format!("the table `{wanted}`, for the source's `{source}`, {advice}"),
         );
         (wanted, Some(fault))
+    }
+
+    pub fn may_create(&self, name: &TableName) -> bool {
+        let is_ours = name.name.to_lowercase().starts_with(crate::ledger::PREFIX);
+        !is_ours
+            && !name.name.contains('\0')
+            && matches!(self.find_table(name, &SourceTable::default()), Err(Miss::Unknown))
     }
 
     /// The table that the topology means by a name.

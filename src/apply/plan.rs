@@ -23,6 +23,7 @@ pub struct Net {
     pub deleted: bool,
     /// What the row is to hold in the end.
     pub row: Option<SharedRow>,
+    pub is_whole: bool,
     /// The update changes what the row is found by.
     pub moves: bool,
     pub is_written: bool,
@@ -77,6 +78,7 @@ impl Net {
             guess,
             deleted: false,
             row,
+            is_whole: false,
             moves: false,
             is_written: false,
             is_sealed: true,
@@ -102,6 +104,10 @@ impl Net {
             }
     }
 
+    fn given(&self, row: &[Cell]) -> impl Iterator<Item = usize> + Clone {
+        (0..row.len()).filter(|column| self.is_whole || row[*column].is_given())
+    }
+
     fn set_columns(
         &self,
         row: &[Cell],
@@ -110,7 +116,7 @@ impl Net {
         let is_set = move |column: &usize| {
             !table.columns[*column].generated && (self.moves || !key.columns.contains(column))
         };
-        given(row).filter(is_set)
+        self.given(row).filter(is_set)
     }
 
     fn sets_anything(&self, row: &[Cell], destination: &Destination) -> bool {
@@ -155,7 +161,8 @@ impl Plan {
             }
             match net.row.as_deref() {
                 Some(row) if net.deleted || !net.existed => {
-                    let columns = given(row).filter(|column| !destination.table.columns[*column].generated);
+                    let columns =
+                        net.given(row).filter(|column| !destination.table.columns[*column].generated);
                     inserts.add(net.destination, given(&[]), &[], columns, row);
                 }
                 Some(row) if net.sets_anything(row, destination) => {

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Outcome;
 use super::edit::Edit;
 use super::job::{Item, Purpose, Reading, Scene, Work};
 use super::prefit::Prefit;
-use super::revive::{Revived, revive};
+use super::revive::{self, Revived, revive};
 use super::route::{Destination, NOWHERE, Route, Router};
-use super::twins;
+use super::{Outcome, twins};
 use crate::format::Decoder;
 use crate::ledger::{Cursor, Parked};
 use crate::model::{Change, Content, Entry, Fault, Need, Operation, Origin, Partition, Span};
@@ -103,9 +102,10 @@ impl<'r> Preparer<'r> {
             let work = work.or_else(|| self.rerouted(parked, route).filter(|_| purpose == Purpose::Replay));
             let work = match (work, entry.change()) {
                 (None, Some(change)) if change.operation != Operation::Truncate => {
+                    let absorbed = revive::absorbed(parked, decoder)?;
                     let edit = |route: &mut Route, destination: &_, _| {
                         let Revived { edit, parts: revived } =
-                            revive(parked, change, route, destination, decoder);
+                            revive(parked, change, &absorbed, route, destination);
                         parts = revived;
                         edit
                     };
@@ -187,7 +187,10 @@ impl<'r> Preparer<'r> {
         if self.keys.get(&destination) != Some(&chosen_for) {
             let key = match self.router.key_for(index, Some(change)) {
                 Ok(key) => key,
-                Err(fault) => return Some(Work::Faulty(fault, None)),
+                Err(fault) => {
+                    self.router.meet(index, change);
+                    return Some(Work::Faulty(fault, None));
+                }
             };
             if self.keys.insert(destination, chosen_for).is_some()
                 && key != self.router.destinations[destination].key
@@ -234,7 +237,10 @@ impl<'r> Preparer<'r> {
     /// A truncate that could take rows which it should not is the table's error.
     async fn truncate(&mut self, route: usize, reading: Reading<'_>) -> Result<Work> {
         if let Some(work) = self.unrouted(route) {
-            return Ok(work);
+            // A table that is yet to be created has no rows.
+            let is_empty = self.router.rulebook.extends
+                && matches!(&work, Work::Faulty(fault, _) if fault.code == "no_table");
+            return Ok(if is_empty { Work::Settled(Outcome::Ignored) } else { work });
         }
         let Route { source, topic, destination, .. } = &self.router.routes[route];
         let label = &self.router.destinations[*destination].label;

@@ -1,14 +1,14 @@
 //! Where some records would go and whether their tables can take them. Nothing is written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::edit::Edit;
 use super::route::{NOWHERE, Router};
 use super::{Rulebook, TableRules};
 use crate::ledger::Ledger;
-use crate::model::{Change, Entry, Fault, Operation, SourceTable, Table};
-use crate::target::{Result, Target};
+use crate::model::{Case, Change, Entry, Fault, Operation, SourceTable, Table, Type};
+use crate::target::{Capabilities, Result, Target};
 
 pub struct Preview {
     pub source: SourceTable,
@@ -18,6 +18,8 @@ pub struct Preview {
     pub table: Option<Table>,
     pub key: Vec<String>,
     pub faults: Vec<Fault>,
+    /// What will happen, or is worth knowing, and is no fault.
+    pub notes: BTreeSet<String>,
     /// Records of it have been seen. Otherwise only the topology or a topic's name speaks of it.
     pub is_seen: bool,
 }
@@ -68,7 +70,21 @@ pub async fn preview(
 }
 
 fn look(router: &mut Router, index: usize, change: Option<&Change>, previews: &mut BTreeMap<usize, Preview>) {
+    if let Some(change) = change {
+        router.meet(index, change);
+        router.learn_fields();
+    }
     let key = router.key_for(index, change);
+    let has_types = change
+        .and_then(Change::image)
+        .is_none_or(|image| image.shape.fields.iter().all(|field| field.kind.is_some()));
+    let Capabilities { stores_documents, .. } = *router.capabilities();
+    let (may_add, may_create) = (
+        router.rulebook.extends && has_types && !stores_documents,
+        router.rulebook.extends
+            && (has_types || stores_documents)
+            && router.may_create(router.routes[index].destination),
+    );
     let route = &mut router.routes[index];
     if route.destination == NOWHERE {
         return;
@@ -81,6 +97,7 @@ fn look(router: &mut Router, index: usize, change: Option<&Change>, previews: &m
         table: destination.exists().then(|| destination.table.clone()),
         key: Vec::new(),
         faults: Vec::new(),
+        notes: BTreeSet::new(),
         is_seen: false,
     });
     let fault = match (route.fault.clone(), key) {
@@ -94,9 +111,33 @@ fn look(router: &mut Router, index: usize, change: Option<&Change>, previews: &m
                     .map(|column| destination.table.columns[*column].name.clone())
                     .collect();
             }
+            let ignores_case = |column: &usize| {
+                matches!(
+                    destination.table.columns[*column].kind,
+                    Type::Text { case: Case::Ignored | Case::IgnoredInAscii, .. }
+                )
+            };
+            if key.columns.iter().any(ignores_case) {
+                preview.notes.insert(format!("the key of `{}` ignores case, so rows of the source that differ only in that are one row there", destination.label));
+            }
+            if stores_documents && !key.is_unique && !key.columns.is_empty() {
+                preview.notes.insert(format!(
+                    "`{}` has no unique index on {}, so each change may scan it",
+                    destination.label,
+                    preview.key.join(", ")
+                ));
+            }
             destination.set_key(key);
             change.and_then(|change| Edit::of(change, route, destination).err()).map(|fault| *fault)
         }
     };
-    preview.faults.extend(fault.filter(|fault| !preview.faults.contains(fault)));
+    match fault {
+        Some(fault) if fault.code == "no_table" && may_create => {
+            _ = preview.notes.insert(format!("`{}` will be created", preview.label))
+        }
+        Some(fault) if fault.code == "no_column" && may_add => {
+            _ = preview.notes.insert(format!("`{}` will get more columns", preview.label))
+        }
+        fault => preview.faults.extend(fault.filter(|fault| !preview.faults.contains(fault))),
+    }
 }

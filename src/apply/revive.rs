@@ -7,7 +7,7 @@ use super::route::{Destination, Route};
 use super::stack::Part;
 use crate::format::Decoder;
 use crate::ledger::Parked;
-use crate::model::{Cell, Change, Content, Fault, Operation, Record};
+use crate::model::{Cell, Change, Content, Failure, Fault, Operation, Record};
 
 pub struct Revived {
     /// `None` if the filter takes it now.
@@ -15,20 +15,26 @@ pub struct Revived {
     pub parts: Vec<Part>,
 }
 
-/// `own` is its last record, which the caller has decoded already.
+/// What the records before its own hold.
+pub fn absorbed(parked: &Parked, decoder: &mut dyn Decoder) -> Result<Vec<Content>, Failure> {
+    parked.records[..parked.records.len() - 1]
+        .iter()
+        .map(|record| decoder.decode(&record.corrected()))
+        .collect()
+}
+
 pub fn revive(
     parked: &Parked,
     own: &Change,
+    absorbed: &[Content],
     route: &mut Route,
     destination: &Destination,
-    decoder: &mut dyn Decoder,
 ) -> Revived {
     let was = parked.summary.operation.filter(|operation| *operation != Operation::Truncate);
-    let read = |record: &Record| {
-        let edit = match (!std::ptr::eq(record, parked.record())).then(|| decoder.decode(&record.corrected()))
-        {
+    let read = |(index, record): (usize, &Record)| {
+        let edit = match absorbed.get(index) {
             None => Edit::of(own, route, destination)?,
-            Some(Content::Change(change)) => Edit::of(&change, route, destination)?,
+            Some(Content::Change(change)) => Edit::of(change, route, destination)?,
             // What could not be read has nothing to give to the change that absorbed it.
             Some(_) => None,
         };
@@ -42,7 +48,7 @@ pub fn revive(
         }
         Ok(edit)
     };
-    let edits: Vec<Result<_, Box<Fault>>> = parked.records.iter().map(read).collect();
+    let edits: Vec<Result<_, Box<Fault>>> = parked.records.iter().enumerate().map(read).collect();
     let parts = parked
         .records
         .iter()

@@ -1,5 +1,6 @@
 //! Where each source table's records go, and what is known of the table there.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -12,12 +13,13 @@ use super::links::Link;
 use super::names::{self, Listing};
 use super::stack::Pending;
 use super::{Rulebook, TableRules};
+use crate::format::debezium::mongodb;
 use crate::ledger::{KnownRoute, Ledger};
 use crate::model::{
     Cell, Change, Class, Failure, Fault, Image, Relation, SharedRow, SourceTable, Step, Table, TableName,
 };
 use crate::policy::{Action, Layer, Policy};
-use crate::target::{Result, Target};
+use crate::target::{Capabilities, Result, Target};
 
 /// The route and the destination of records that belong to no table.
 pub const NOWHERE: usize = 0;
@@ -56,6 +58,8 @@ pub struct Destination {
     pub pending: Pending,
     /// How many batches are still to look for their keys before writing, since a guess was wrong.
     pub wariness: u8,
+    /// The columns that the target has refused to widen.
+    pub stays_narrow: Vec<usize>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -67,7 +71,7 @@ pub struct Key {
 }
 
 pub struct Router {
-    rulebook: Arc<Rulebook>,
+    pub rulebook: Arc<Rulebook>,
     listing: Listing,
     /// What the ledger knows, from every member and every earlier run.
     pub known: Vec<KnownRoute>,
@@ -75,6 +79,8 @@ pub struct Router {
     pub destinations: Vec<Destination>,
     index: HashMap<(Arc<str>, Arc<SourceTable>), usize>,
     last: usize,
+    /// The collections that have gained columns since rows were last made.
+    grown: Vec<usize>,
     described: HashMap<TableName, Option<Arc<Table>>>,
 }
 
@@ -83,8 +89,17 @@ impl Route {
         self.rules.policy()
     }
 
+    /// The change with its key in the table's terms. Only the route can tell that a tombstone's key is MongoDB's.
+    pub fn view<'a>(&self, change: &'a Change) -> Cow<'a, Change> {
+        match change.key.as_ref().filter(|_| self.source.is_collection) {
+            Some(key) => Cow::Owned(Change { key: mongodb::key(key), ..change.clone() }),
+            None => Cow::Borrowed(change),
+        }
+    }
+
     /// The row that a change is about, by its key alone.
     pub fn row_of(&mut self, change: &Change, destination: &Destination) -> Option<Identity> {
+        let change = self.view(change);
         let images = [&change.key, &change.after, &change.before]
             .into_iter()
             .flatten()
@@ -131,8 +146,17 @@ impl Router {
             None => Vec::new(),
         };
         let (routes, destinations, index, described) = Default::default();
-        let mut router =
-            Self { rulebook, listing, known, routes, destinations, index, last: NOWHERE, described };
+        let mut router = Self {
+            rulebook,
+            listing,
+            known,
+            routes,
+            destinations,
+            index,
+            last: NOWHERE,
+            grown: Vec::new(),
+            described,
+        };
         router.add_destination(Table::new(TableName::bare(""), vec![], vec![]));
         router.add_route(Arc::default(), "".into(), NOWHERE, None);
         Ok(router)
@@ -196,10 +220,11 @@ impl Router {
     /// The target's primary key, else the topology's `key`, else the record's.
     pub fn key_for(&self, route: usize, change: Option<&Change>) -> std::result::Result<Key, Box<Fault>> {
         let route = &self.routes[route];
+        let change = change.map(|change| route.view(change));
+        let change = change.as_deref();
         let Destination { table, label, .. } = &self.destinations[route.destination];
         let column = |name: &str| {
-            let names = table.columns.iter().map(|column| column.name.as_str());
-            names::find(names, name, self.listing.capabilities.max_name_bytes).map_err(|_| {
+            names::column(table, name, self.listing.capabilities.max_name_bytes).map_err(|_| {
                 let message =
                     format!("`{label}` has no column `{name}` for the key; add it, or name another `key`");
                 Box::new(Fault::of_table("no_column", message).in_column(name))
@@ -253,6 +278,50 @@ impl Router {
         Ok(Key { columns, is_unique })
     }
 
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.listing.capabilities
+    }
+
+    pub fn may_create(&self, destination: usize) -> bool {
+        self.listing.may_create(&self.destinations[destination].table.name)
+    }
+
+    /// Notes the change's fields that have no column.
+    pub fn meet(&mut self, route: usize, change: &Change) {
+        let (change, route) = (self.routes[route].view(change), &mut self.routes[route]);
+        for image in [&change.after, &change.key].into_iter().flatten() {
+            route.bindings.bind(&image.shape, &self.destinations[route.destination]);
+        }
+    }
+
+    /// Gives each collection a column for the fields that have come for it. Whether there were any, so that rows must be made again.
+    pub fn learn_fields(&mut self) -> bool {
+        let mut grown = std::mem::take(&mut self.grown);
+        for route in &self.routes {
+            let destination = &mut self.destinations[route.destination];
+            if destination.table.is_open && !route.bindings.unknown.is_empty() {
+                route
+                    .bindings
+                    .unknown
+                    .iter()
+                    .for_each(|field| destination.table.learn(&field.name, field.kind.as_ref()));
+                grown.push(route.destination);
+            }
+        }
+        self.routes
+            .iter_mut()
+            .filter(|route| grown.contains(&route.destination))
+            .for_each(|route| route.bindings.forget());
+        grown.iter().for_each(|destination| self.destinations[*destination].stamp = fastrand::u64(..));
+        !grown.is_empty()
+    }
+
+    /// The most fields that any collection has shown.
+    pub fn most_fields(&self) -> usize {
+        let open = self.destinations.iter().filter(|destination| destination.table.is_open);
+        open.map(|destination| destination.table.columns.len()).max().unwrap_or(1)
+    }
+
     /// The other source tables that go to the same target table.
     pub fn rivals<'a>(
         &'a self,
@@ -296,7 +365,11 @@ impl Router {
         if fault.is_none() && !found.exists() {
             return Err(Failure::Stale);
         }
-        Ok((destination, fault.or_else(|| self.collision(source, &found.label))))
+        let objection =
+            found.table.objection.as_ref().map(|why| {
+                Fault::of_table("unsuitable", format!("`{}` cannot be a target: {why}", found.label))
+            });
+        Ok((destination, fault.or(objection).or_else(|| self.collision(source, &found.label))))
     }
 
     fn collision(&self, source: &SourceTable, label: &str) -> Option<Fault> {
@@ -313,7 +386,24 @@ impl Router {
     async fn add_rules(&mut self, target: &mut dyn Target) -> Result<()> {
         let index = self.routes.len() - 1;
         let Route { rules, destination, .. } = self.routes[index].clone();
-        let (table, settings) = (self.destinations[destination].table.clone(), &rules.settings);
+        let settings = &rules.settings;
+        let named = || {
+            settings
+                .columns
+                .compute
+                .keys()
+                .chain(settings.assert.values().flat_map(|condition| &condition.inputs))
+                .chain(&rules.policy().stack_key)
+        };
+        let referring = settings.references.values().flat_map(|reference| &reference.columns);
+        let table = &mut self.destinations[destination].table;
+        let width = table.columns.len();
+        named().chain(referring).chain(&settings.key).for_each(|name| table.learn(name, None));
+        if table.columns.len() > width {
+            self.grown.push(destination);
+            self.routes.iter_mut().for_each(|route| route.bindings.forget());
+        }
+        let table = self.destinations[destination].table.clone();
         let (mut parents, mut children) = (self.destinations[destination].parents.clone(), Vec::new());
         parents.retain(|link| link.rule.is_some());
         for (relations, links) in [(&table.foreign_keys, &mut parents), (&table.referrers, &mut children)] {
@@ -325,18 +415,12 @@ impl Router {
                 );
             }
         }
-        let named = settings
-            .columns
-            .compute
-            .keys()
-            .chain(settings.assert.values().flat_map(|condition| &condition.inputs));
-        let mut unknown = named
-            .chain(&rules.policy().stack_key)
-            .find(|name| table.column(name).is_none())
-            .map(|name| format!("the column `{name}`"));
+        let mut unknown =
+            named().find(|name| table.column(name).is_none()).map(|name| format!("the column `{name}`"));
         for (name, reference) in &settings.references {
             let other = self.describe(target, &self.listing.named(&reference.table)).await?;
-            match other.and_then(|other| {
+            match other.and_then(|mut other| {
+                reference.to.iter().for_each(|name| Arc::make_mut(&mut other).learn(name, None));
                 Link::new(Some(name.clone()), &table, &reference.columns, other, &reference.to)
             }) {
                 Some(link) => parents.push(link),
@@ -391,6 +475,7 @@ impl Router {
             ancestors,
             pending,
             wariness: 0,
+            stays_narrow: Vec::new(),
         });
         self.destinations.len() - 1
     }
@@ -406,8 +491,10 @@ impl Router {
         let checks = Checks {
             not_null: rules.policy().checks_not_null(target.wants_not_null_check),
             nul: !target.stores_nul,
+            keeps_documents: target.stores_documents,
+            of_target: target.misfit,
         };
-        let bindings = Bindings::new(&rules, self.rulebook.same_types, target.max_name_bytes);
+        let bindings = Bindings::new(&rules, self.rulebook.same_types, target);
         self.routes.push(Route {
             source,
             topic,

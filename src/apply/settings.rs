@@ -4,7 +4,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use crate::format::Format;
+use crate::format::Decoding;
 use crate::model::{Bounded, Period, Size, SourceTable};
 use crate::policy::{ErrorSettings, Mode, Policy, Resolved};
 use crate::rules::{Columns, Expression, Reference};
@@ -81,11 +81,13 @@ impl TableRules {
 }
 
 /// All that the topology says about applying, checked.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Rulebook {
     pub apply: ApplySettings,
-    pub format: Format,
+    pub decoding: Decoding,
     pub same_types: bool,
+    /// `target.schema` is `extend`.
+    pub extends: bool,
     pub table_name: String,
     pub unlisted: Arc<TableRules>,
     pub tables: Vec<Arc<TableRules>>,

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::edit::{self, Edit};
 use super::identity::Identity;
 use super::job::Item;
-use super::revive::{Revived, revive};
+use super::revive::{self, Revived, revive};
 use super::route::{Destination, Route, Router};
 use crate::format::Decoder;
 use crate::ledger::{Keys, Ledger, Parked, ParkedState, Summary};
@@ -52,6 +52,8 @@ pub struct Part {
     pub record: Record,
     /// Which columns it gives. One more at the end says whether it gives the row to look for.
     gives: Vec<bool>,
+    /// It changes parts of values, so earlier records still count for the columns that it gives.
+    has_patches: bool,
 }
 
 #[derive(Default)]
@@ -85,7 +87,11 @@ impl Part {
         let gives = edit
             .into_iter()
             .flat_map(|edit| edit.row.iter().map(Cell::is_given).chain([gives_old_row(edit)]));
-        Self { record: record.clone(), gives: gives.collect() }
+        Self {
+            record: record.clone(),
+            gives: gives.collect(),
+            has_patches: edit.is_some_and(|edit| edit.row.iter().any(|cell| matches!(cell, Cell::Patch(_)))),
+        }
     }
 }
 
@@ -136,16 +142,17 @@ impl Exception {
         route: &mut Route,
         destination: &Destination,
         decoder: &mut dyn Decoder,
-    ) -> Self {
-        let (edit, parts) = match decoder.decode(&parked.record().corrected()) {
+    ) -> Result<Self> {
+        let (edit, parts) = match decoder.decode(&parked.record().corrected())? {
             Content::Change(own) => {
-                let Revived { edit, parts } = revive(&parked, &own, route, destination, decoder);
+                let Revived { edit, parts } =
+                    revive(&parked, &own, &revive::absorbed(&parked, decoder)?, route, destination);
                 (edit.ok().flatten(), parts)
             }
             _ => (None, parked.records.iter().map(|record| Part::new(record, None)).collect()),
         };
         let state = parked.summary.state;
-        Self::new(Provenance::Ledger(parked.into()), route.destination, state, key, edit, parts)
+        Ok(Self::new(Provenance::Ledger(parked.into()), route.destination, state, key, edit, parts))
     }
 }
 
@@ -209,7 +216,7 @@ impl Stack {
                     &mut router.routes[route],
                     &router.destinations[destination],
                     decoder,
-                ));
+                )?);
             }
             stack.pending[destination] = pending;
         }
@@ -363,14 +370,20 @@ impl Stack {
     /// The records of the exceptions met and then `parts`, less those that give nothing any more:
     /// a row that is rejected for ever must not grow for ever.
     pub fn parts(&self, met: &[usize], mut parts: Vec<Part>) -> Vec<Part> {
-        let mut covered = parts.last().map(|own| own.gives.clone()).unwrap_or_default();
+        let mut covered = parts
+            .last()
+            .map(|own| own.gives.iter().map(|gives| *gives && !own.has_patches).collect::<Vec<_>>())
+            .unwrap_or_default();
         let earlier: Vec<_> = met.iter().flat_map(|index| &self.exceptions[*index].parts).collect();
         let gives_old_row = earlier.iter().position(|part| part.gives.last() == Some(&true));
         for (age, part) in earlier.into_iter().enumerate().rev() {
             if gives_old_row == Some(age)
                 || part.gives.iter().zip(&covered).any(|(gives, covered)| *gives && !covered)
             {
-                covered.iter_mut().zip(&part.gives).for_each(|(covered, gives)| *covered |= gives);
+                covered
+                    .iter_mut()
+                    .zip(&part.gives)
+                    .for_each(|(covered, gives)| *covered |= *gives && !part.has_patches);
                 parts.insert(0, part.clone());
             }
         }

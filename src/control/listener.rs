@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use crate::kafka::{Cluster, Moment, Result, Tail};
+use crate::kafka::{Cluster, Moment, Result, Tail, close_aside};
 use crate::model::{Event, EventKind, Failure, Partition};
 use crate::state::State;
 
@@ -66,7 +66,7 @@ impl Listener {
 pub fn recent_events(cluster: &Cluster) -> Result<Vec<Event>> {
     let mut latest = BTreeMap::new();
     let events = Events::read(cluster, |event| _ = latest.insert(event.key(), event))?;
-    std::thread::spawn(move || drop(events));
+    close_aside(events);
     Ok(latest.into_values().collect())
 }
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::kafka::{Cluster, Post, PostError, Result, blocking};
+use crate::kafka::{Cluster, Post, PostError, Result, blocking, close_aside};
 use crate::ledger::{Lane, Ledger, Message};
 use crate::model::Failure;
 use crate::pipeline::letters;
@@ -45,7 +45,7 @@ impl Publisher {
     /// Leaves the lane to someone else.
     pub fn close(&mut self) {
         if let Some(post) = self.post.take() {
-            tokio::task::spawn_blocking(move || drop(post));
+            close_aside(post);
         }
     }
 
@@ -113,5 +113,11 @@ impl Publisher {
             self.existing_topics.extend(topics);
         }
         Ok(())
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        self.close();
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use base64::prelude::*;
 use bytes::Bytes;
 use bytestring::ByteString;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
@@ -18,7 +19,6 @@ pub fn as_text(bytes: Bytes) -> Result<ByteString, Unreadable> {
     let first = bytes.first().copied();
     match (first, ByteString::try_from(bytes)) {
         (None, _) => Err("is empty".into()),
-        (Some(0), _) => Err("starts with a zero byte, as Avro does, and is not JSON".into()),
         (_, Err(error)) => Err(Unreadable(format!("is not UTF-8 (at byte {})", error.valid_up_to()))),
         (_, Ok(text)) => Ok(text),
     }
@@ -88,5 +88,21 @@ fn number(document: &ByteString, text: &str) -> Cell {
     } else {
         decimal::parse(text)
             .map_or(Cell::Invalid("a number within range"), |plain| Cell::Decimal(plain.into()))
+    }
+}
+
+/// A nested record as JSON, with bytes in base64.
+pub fn object<'a>(members: impl Iterator<Item = (&'a str, Cell)>) -> Cell {
+    fn printable(cell: Cell) -> Result<Cell, Cell> {
+        match cell {
+            Cell::Invalid(_) => Err(cell),
+            Cell::Bytes(bytes) => Ok(Cell::text(BASE64_STANDARD.encode(bytes))),
+            Cell::Array(items) => items.into_iter().map(printable).collect::<Result<_, _>>().map(Cell::Array),
+            cell => Ok(cell),
+        }
+    }
+    match members.map(|(name, cell)| Ok((name, printable(cell)?))).collect::<Result<Vec<_>, _>>() {
+        Ok(members) => Cell::Json(Cell::object(members.iter().map(|(name, cell)| (*name, cell))).into()),
+        Err(invalid) => invalid,
     }
 }

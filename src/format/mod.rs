@@ -1,11 +1,16 @@
-//! Wire formats: each turns a record's bytes into a change. None does I/O.
+//! Wire formats: each turns a record's bytes into a change. Their only I/O is to ask a `Registry`.
 
+mod avro;
+mod connect;
 pub mod debezium;
 mod json;
 
+pub use avro::Registry;
+pub use connect::{Encoding, Reading};
+
 use std::sync::Arc;
 
-use crate::model::{Class, Content, Fault, Image, Record, Step, named_enum};
+use crate::model::{Class, Content, Failure, Fault, Image, Record, Step, named_enum};
 
 named_enum! {
     #[derive(Default)]
@@ -17,23 +22,31 @@ named_enum! {
 
 /// It remembers the schemas and shapes that it has seen, which changes its speed and never its answer.
 pub trait Decoder: Send + Sync {
-    fn decode(&mut self, record: &Record) -> Content;
+    /// It fails only if a schema cannot be fetched, which is not the record's fault.
+    fn decode(&mut self, record: &Record) -> Result<Content, Failure>;
 
     /// A start of this value that the decoder knows already, and that records may therefore share.
     fn known_start(&self, topic: &str, value: &[u8]) -> Option<Arc<str>>;
 }
 
-impl Format {
-    pub fn decoder(self) -> Box<dyn Decoder> {
-        match self {
-            Self::Debezium => Box::<debezium::Debezium>::default(),
+/// A format, with what it needs.
+#[derive(Clone)]
+pub struct Decoding {
+    pub format: Format,
+    pub registry: Option<Arc<dyn Registry>>,
+}
+
+impl Decoding {
+    pub fn decoder(&self) -> Box<dyn Decoder> {
+        match self.format {
+            Format::Debezium => Box::new(debezium::Debezium::new(avro::Plans::new(self.registry.clone()))),
         }
     }
 }
 
 /// Why some bytes are not a change. It never quotes them.
 #[derive(Debug)]
-struct Unreadable(String);
+pub struct Unreadable(String);
 
 impl Unreadable {
     fn into_content(self, part: &str, key: Option<Image>) -> Content {
@@ -60,4 +73,21 @@ impl From<serde_json::Error> for Unreadable {
         };
         Self(format!("{what} (at byte {})", error.column()))
     }
+}
+
+/// Finds or makes an item in a bounded list that has the last one used at its end.
+fn recall<T>(
+    known: &mut Vec<T>,
+    is_it: impl Fn(&T) -> bool,
+    make: impl FnOnce() -> Result<T, Unreadable>,
+) -> Result<&mut T, Unreadable> {
+    const MOST: usize = 1024;
+    match known.iter().rposition(is_it) {
+        Some(index) => known[index..].rotate_left(1),
+        None => {
+            known.push(make()?);
+            known.drain(..known.len().saturating_sub(MOST));
+        }
+    }
+    Ok(known.last_mut().expect("just found or made"))
 }

@@ -88,3 +88,8 @@ pub(super) fn offsets_in(list: &TopicPartitionList) -> BTreeMap<Partition, i64> 
     };
     list.elements().iter().filter_map(entry).collect()
 }
+
+/// Closing a client takes a tenth of a second or more, and nothing depends on it.
+pub fn close_aside(client: impl Send + 'static) {
+    std::thread::spawn(move || drop(client));
+}

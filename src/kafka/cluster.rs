@@ -12,6 +12,7 @@ use rdkafka::producer::{BaseProducer, Producer};
 
 use super::client::{self, Context, offsets_in, partition_list};
 use super::{KafkaSettings, OwnTopics, Result, Subscription, ffi};
+use crate::kafka::close_aside;
 use crate::model::{Extent, Failure, Partition};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -141,7 +142,10 @@ impl Cluster {
             .collect();
         let options =
             AdminOptions::new().request_timeout(Some(TIMEOUT / 2)).operation_timeout(Some(TIMEOUT / 2));
-        let refusal = match wait(self.admin()?.create_topics(&new, &options)) {
+        let admin = self.admin()?;
+        let created = wait(admin.create_topics(&new, &options));
+        close_aside(admin);
+        let refusal = match created {
             Err(error) => error.to_string(),
             Ok(results) => {
                 let mut codes = results.into_iter().filter_map(|result| result.err()).map(|(_, code)| code);
@@ -168,8 +172,9 @@ impl Cluster {
     /// How long a topic keeps its records. `None` if that is for ever, or cannot be learnt.
     pub fn retention(&self, topic: &str) -> Option<Duration> {
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT / 5));
-        let described =
-            wait(self.admin().ok()?.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
+        let admin = self.admin().ok()?;
+        let described = wait(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
+        close_aside(admin);
         let configuration = described.ok()?.pop()?.ok()?;
         let value = |name| configuration.get(name)?.value.as_deref();
         value("cleanup.policy").filter(|policy| policy.contains("delete"))?;

@@ -10,6 +10,7 @@ mod tail;
 mod topics;
 
 pub use client::Context;
+pub use client::close_aside;
 pub use cluster::{Cluster, Moment};
 pub use group::Membership;
 pub use post::{Announcer, Post, PostError};

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::csv_file::CsvFile;
 use crate::control::Health;
-use crate::format::{Decoder, Format};
+use crate::format::{Decoder, Decoding};
 use crate::kafka::{Cluster, Moment, Tail};
 use crate::ledger::{ExceptionFilter, ParkedState};
 use crate::model::{Content, Failure, Partition, Record};
@@ -24,29 +24,20 @@ const TOPIC_POLL: Duration = Duration::from_secs(5);
 
 pub async fn copy_ledger(topology: &Topology, path: &Path, target: &mut dyn Target) -> Result<()> {
     let Some(mut file) = CsvFile::claim(path).map_err(failure(path))? else { return Ok(()) };
-    let (mut decoder, mut written) = (topology.rulebook.format.decoder(), Ok(()));
+    let (mut decoder, ledger) = (topology.rulebook.decoding.decoder(), &topology.ledger);
     let filter = ExceptionFilter { states: ParkedState::EXCEPTIONS.into(), ..ExceptionFilter::default() };
-    let copied = topology.ledger.each_parked(target, &filter, |parked| {
-        let (summary, (operation, row)) = (&parked.summary, describe(parked.record(), &mut *decoder));
-        let (time, position, table) =
-            (summary.time.to_string(), summary.origin.to_string(), summary.table.as_deref());
-        let (class, step) = (summary.class.name(), summary.step.name());
-        if written.is_ok() {
-            written = file.append([
-                &summary.id,
-                &time,
-                table.unwrap_or_default(),
-                operation,
-                &position,
-                class,
-                step,
-                &summary.message,
-                &row,
-            ]);
+    let mut listing = ledger.listing(target, &filter).await?;
+    while let Some(page) = listing.next(ledger, target).await? {
+        for parked in page {
+            let (summary, (operation, row)) = (&parked.summary, describe(parked.record(), &mut *decoder)?);
+            let (time, position, table) =
+                (summary.time.to_string(), summary.origin.to_string(), summary.table.as_deref());
+            let (class, step, table) = (summary.class.name(), summary.step.name(), table.unwrap_or_default());
+            let line = [&summary.id, &time, table, operation, &position, class, step, &summary.message, &row];
+            file.append(line).map_err(failure(path))?;
         }
-    });
-    copied.await?;
-    written.and_then(|()| file.flush()).map_err(failure(path))
+    }
+    file.flush().map_err(failure(path))
 }
 
 /// Copies letters on a thread of its own until it is told to finish, or dropped.
@@ -55,7 +46,7 @@ pub struct Copier {
 }
 
 impl Copier {
-    pub fn start(path: PathBuf, cluster: Arc<Cluster>, format: Format, health: Arc<Health>) -> Self {
+    pub fn start(path: PathBuf, cluster: Arc<Cluster>, format: Decoding, health: Arc<Health>) -> Self {
         let (finish, mut finishing) = oneshot::channel();
         std::thread::spawn(move || {
             let mut done = None;
@@ -114,7 +105,7 @@ fn copy_topics(
             }
         }
         match tail.next_record(&mut next)? {
-            Some(letter) => append_letter(&mut file, &letter, decoder).map_err(failure(path))?,
+            Some(letter) => append_letter(&mut file, path, &letter, decoder)?,
             None => file.flush().map_err(failure(path)).inspect(|()| health.fine(PART))?,
         }
     }
@@ -122,7 +113,7 @@ fn copy_topics(
     Ok(true)
 }
 
-fn append_letter(file: &mut CsvFile, letter: &Record, decoder: &mut dyn Decoder) -> std::io::Result<()> {
+fn append_letter(file: &mut CsvFile, path: &Path, letter: &Record, decoder: &mut dyn Decoder) -> Result<()> {
     let header =
         |name: &str| String::from_utf8_lossy(&letter.headers.get(name).unwrap_or_default()).into_owned();
     let [id, action, table, class, step] =
@@ -139,7 +130,7 @@ fn append_letter(file: &mut CsvFile, letter: &Record, decoder: &mut dyn Decoder)
         .unwrap_or_default()
         .to_string();
     let (operation, row) =
-        if header("sluicegate.omitted").is_empty() { describe(letter, decoder) } else { Default::default() };
+        if header("sluicegate.omitted").is_empty() { describe(letter, decoder)? } else { Default::default() };
     file.append([
         &id,
         &time,
@@ -151,16 +142,17 @@ fn append_letter(file: &mut CsvFile, letter: &Record, decoder: &mut dyn Decoder)
         &connect("exception.message"),
         &row,
     ])
+    .map_err(failure(path))
 }
 
 /// The operation and the row.
-fn describe(record: &Record, decoder: &mut dyn Decoder) -> (&'static str, String) {
-    match decoder.decode(record) {
+fn describe(record: &Record, decoder: &mut dyn Decoder) -> Result<(&'static str, String)> {
+    Ok(match decoder.decode(record)? {
         Content::Change(change) => {
             (change.operation.name(), change.image().map(|image| image.to_json()).unwrap_or_default())
         }
         _ => ("", String::from_utf8_lossy(&record.whole_value().unwrap_or_default()).into_owned()),
-    }
+    })
 }
 
 fn failure(path: &Path) -> impl Fn(std::io::Error) -> Failure {

@@ -68,10 +68,13 @@ pub async fn survey(
     extents: &Extents,
     target: &mut dyn Target,
 ) -> Result<Vec<apply::Preview>> {
-    let (sampled, known, mut decoder) = (source.clone(), extents.clone(), topology.rulebook.format.decoder());
+    let (sampled, known, mut decoder) =
+        (source.clone(), extents.clone(), topology.rulebook.decoding.decoder());
     let records = blocking(move || sampled.sample(&known)).await?;
-    let samples: Vec<_> =
-        records.into_iter().map(|record| Entry { content: decoder.decode(&record), record }).collect();
+    let samples = records
+        .into_iter()
+        .map(|record| Ok(Entry { content: decoder.decode(&record)?, record }))
+        .collect::<Result<Vec<_>>>()?;
     let mut topics: Vec<_> = extents.keys().map(|partition| partition.topic.clone()).collect();
     topics.dedup();
     let ledger = topology.ledger.exists(target).await?.then_some(&topology.ledger);

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::control::{Health, runs};
-use crate::kafka::{Cluster, blocking};
+use crate::kafka::{Cluster, blocking, close_aside};
 use crate::ledger::Lane;
 use crate::metrics::Metrics;
 use crate::model::{Failure, Halt, Hold};
@@ -92,7 +92,7 @@ pub async fn run(topology: Arc<Topology>, options: Options) -> Result<Ending> {
             background.spawn(chores::publish(member.clone(), group.clone(), *lane));
         }
         let (cluster, format, health) =
-            (group.source.cluster.clone(), member.parts.rulebook.format, member.health.clone());
+            (group.source.cluster.clone(), member.parts.rulebook.decoding.clone(), member.health.clone());
         copier = member.topology.error_file.clone().map(|path| Copier::start(path, cluster, format, health));
     }
     if !is_bounded {
@@ -135,8 +135,7 @@ pub async fn run(topology: Arc<Topology>, options: Options) -> Result<Ending> {
         (Ok(()), _) => {}
     }
     if group.is_some() && matches!(ending, Ok(Ending::Done { .. })) {
-        // Closing Kafka's clients takes a quarter of a second, and nothing depends on it.
-        std::thread::spawn(move || drop((group, kafka, member)));
+        close_aside((group, kafka, member));
     }
     ending
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use bytestring::ByteString;
 
+use super::document::{self, Patch};
 use super::time;
 
 pub type Row = Vec<Cell>;
@@ -21,6 +22,8 @@ pub enum Cell {
     /// The source has a value, and did not send it because it has not changed.
     Unchanged,
     Null,
+    /// A document does not have the field. Where there is no such thing, it is NULL.
+    Removed,
     /// The field does not hold what its schema promises. This says what that was.
     Invalid(&'static str),
     Bool(bool),
@@ -40,6 +43,9 @@ pub enum Cell {
     Instant(i128),
     Interval(i128),
     Array(Box<[Cell]>),
+    Bson(Arc<bson::Bson>),
+    /// Changes within the value that the column has.
+    Patch(Arc<[Patch]>),
 }
 
 impl Cell {
@@ -53,7 +59,7 @@ impl Cell {
     }
 
     pub fn is_value(&self) -> bool {
-        self.is_given() && !matches!(self, Self::Null)
+        self.is_given() && !matches!(self, Self::Null | Self::Removed)
     }
 
     pub fn as_int(&self) -> Option<i64> {
@@ -71,7 +77,7 @@ impl Cell {
     /// Appends the value in the notation of SQL and ISO 8601. What is no value appends nothing.
     pub fn write_text(&self, out: &mut String) {
         match self {
-            Self::Absent | Self::Unchanged | Self::Null | Self::Invalid(_) => {}
+            Self::Absent | Self::Unchanged | Self::Null | Self::Removed | Self::Invalid(_) => {}
             Self::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
             Self::Int(value) => out.push_str(itoa::Buffer::new().format(*value)),
             Self::Float(value) if value.is_infinite() => {
@@ -92,6 +98,8 @@ impl Cell {
             Self::Instant(nanos) => time::write_timestamp(*nanos, "+00:00", out),
             Self::Interval(nanos) => time::write_duration(*nanos, out),
             Self::Array(_) => self.write_json(out),
+            Self::Bson(value) => out.push_str(&document::to_json(value)),
+            Self::Patch(patches) => _ = write!(out, "{patches:?}"),
         }
     }
 
@@ -104,7 +112,7 @@ impl Cell {
     /// A JSON object of the cells that are given.
     pub fn object<'a>(members: impl Iterator<Item = (&'a str, &'a Cell)>) -> String {
         let mut out = String::from("{");
-        for (name, cell) in members.filter(|(_, cell)| cell.is_given()) {
+        for (name, cell) in members.filter(|(_, cell)| cell.is_given() && **cell != Self::Removed) {
             _ = write!(out, "{}{}:", if out.len() > 1 { "," } else { "" }, serde_json::Value::from(name));
             cell.write_json(&mut out);
         }
@@ -114,8 +122,10 @@ impl Cell {
     /// Appends the value as JSON. Numbers keep all their digits.
     pub fn write_json(&self, out: &mut String) {
         match self {
-            Self::Absent | Self::Unchanged | Self::Null | Self::Invalid(_) => out.push_str("null"),
-            Self::Bool(_) | Self::Int(_) | Self::Json(_) => self.write_text(out),
+            Self::Absent | Self::Unchanged | Self::Null | Self::Removed | Self::Invalid(_) => {
+                out.push_str("null")
+            }
+            Self::Bool(_) | Self::Int(_) | Self::Json(_) | Self::Bson(_) => self.write_text(out),
             Self::Float(value) if value.is_finite() => self.write_text(out),
             Self::Decimal(text) if super::decimal::is_finite(text) => self.write_text(out),
             Self::Array(items) => {

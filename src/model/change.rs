@@ -34,6 +34,8 @@ pub struct SourceTable {
     pub name: String,
     /// No envelope named it, so the name is its topic's, in which some characters have been replaced.
     pub guessed: bool,
+    /// It is MongoDB's, so its records' keys hold extended JSON.
+    pub is_collection: bool,
 }
 
 impl SourceTable {
@@ -41,7 +43,7 @@ impl SourceTable {
     pub fn guess(topic: &str) -> Self {
         let mut parts = topic.rsplit('.').map(String::from);
         let (name, schema) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        Self { database: String::new(), schema, name, guessed: true }
+        Self { schema, name, guessed: true, ..Self::default() }
     }
 
     /// Whether `name` could be this table's own.
@@ -70,7 +72,7 @@ impl fmt::Display for SourceTable {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Field {
     pub name: String,
     /// `None` without a schema: the cells are then only what JSON can tell.
@@ -81,6 +83,8 @@ pub struct Field {
 #[derive(Debug, PartialEq)]
 pub struct Shape {
     pub fields: Vec<Field>,
+    /// What any other field is: absent from a row, removed from a whole document, or unchanged in a part of one.
+    pub others: Cell,
 }
 
 /// A row or a key, in the source's terms.

@@ -3,6 +3,7 @@
 mod cell;
 mod change;
 pub mod decimal;
+pub mod document;
 mod event;
 mod failure;
 mod fault;

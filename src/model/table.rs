@@ -40,6 +40,10 @@ pub struct Table {
     pub referrers: Vec<Relation>,
     /// Constraints on a single column, by name, so that a refusal can name the column.
     pub constraint_columns: Vec<(String, usize)>,
+    /// It is a collection that takes any field. Its columns are those met so far.
+    pub is_open: bool,
+    /// Why no guarantee would hold for it.
+    pub objection: Option<String>,
     /// Changes whenever the definition does.
     pub version: String,
 }
@@ -56,7 +60,16 @@ impl Table {
             foreign_keys,
             referrers,
             constraint_columns,
+            is_open: false,
+            objection: None,
             version,
+        }
+    }
+
+    /// If it is open, it has a column of this name from now on.
+    pub fn learn(&mut self, name: &str, sent: Option<&Type>) {
+        if self.is_open && self.column(name).is_none() {
+            self.columns.push(Column::field(name, sent));
         }
     }
 
@@ -104,6 +117,19 @@ pub struct Column {
 }
 
 impl Column {
+    /// For a field of a collection. The source's type tells which of BSON's to use where several would do.
+    pub fn field(name: &str, mut sent: Option<&Type>) -> Self {
+        while let Some(Type::Array(items)) = sent {
+            sent = Some(items);
+        }
+        let stored_as = match sent {
+            Some(Type::Int { bits: ..=32 }) => "int",
+            Some(Type::Uuid) => "uuid",
+            _ => "any",
+        };
+        Self { unlimited: stored_as.into(), ..Self::new(name, Type::Other, "a document") }
+    }
+
     pub fn new(name: &str, kind: Type, declared: &str) -> Self {
         Self {
             name: name.into(),
@@ -122,6 +148,9 @@ impl Column {
 pub enum Type {
     Bool,
     Int {
+        bits: u8,
+    },
+    Unsigned {
         bits: u8,
     },
     Float32,
@@ -168,6 +197,11 @@ pub enum Type {
         grain: i128,
     },
     Array(Box<Type>),
+    Point,
+    /// It takes the SRID and the well-known binary, as `text` or as MySQL's bytes.
+    Geometry {
+        text: bool,
+    },
     /// It takes a value as it comes, and the target reads or refuses it.
     Other,
 }

@@ -33,6 +33,9 @@ pub async fn check(topology: &Topology, is_offline: bool) -> Checked {
         checked.notes.push("there are no `source.brokers`, so this topology runs only with --input".into());
     }
     if !is_offline {
+        if let Some(registry) = &topology.registry {
+            registry.reach().unwrap_or_else(|failure| checked.failed(failure))
+        }
         let kafka = checked.reach_kafka(topology).await.unwrap_or_else(|failure| checked.failed(failure));
         previews =
             checked.reach_target(topology, kafka).await.unwrap_or_else(|failure| checked.failed(failure));
@@ -121,11 +124,18 @@ impl Checked {
             Some((source, extents)) => first_start::survey(topology, source, extents, target).await?,
             None => apply::preview(&topology.rulebook, ledger, target, &[], &[]).await?,
         };
+        if topology.rulebook.extends && !target.capabilities().widens {
+            self.notes.push(format!(
+                "{} cannot widen a type, so a value that does not fit is an exception",
+                topology.address
+            ));
+        }
         for preview in &previews {
             // A topic's name is only a hint: one for heartbeats has no table.
             let is_certain = preview.is_seen || !preview.rules.name.is_empty();
             let list = if is_certain { &mut self.problems } else { &mut self.notes };
             list.extend(preview.faults.iter().map(|fault| fault.message.clone()));
+            self.notes.extend(preview.notes.iter().cloned());
         }
         let Some((source, extents)) = kafka else { return Ok(previews) };
         let cursors = match ledger {

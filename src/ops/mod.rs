@@ -32,7 +32,6 @@ async fn publish(topology: &Topology, target: &mut dyn Target, lane: Lane) -> Re
     let publish = async {
         let mut publisher = Publisher::new(lane, &topology.ledger, &kafka_source(topology)?.cluster);
         while publisher.publish(target).await? {}
-        publisher.close();
         Ok::<_, Failure>(())
     };
     if !matches!(tokio::time::timeout(Duration::from_secs(5), publish).await, Ok(Ok(()))) {

@@ -56,7 +56,7 @@ impl Reader {
             runtime: Handle::current(),
             source: parts.source.clone(),
             extents,
-            decoder: parts.rulebook.format.decoder(),
+            decoder: parts.rulebook.decoding.decoder(),
             prefitter,
             places: from
                 .into_iter()
@@ -132,7 +132,7 @@ impl Batcher {
         loop {
             let is_ready = match feed.poll(std::mem::take(&mut wait), &*self.decoder)? {
                 Polled::Record(record) => {
-                    self.push(record);
+                    self.push(record)?;
                     self.entries.len() as u64 >= limits.batch_size.0 || self.bytes >= limits.batch_bytes.0
                 }
                 Polled::Passed(offsets) => {
@@ -158,9 +158,9 @@ impl Batcher {
         }
     }
 
-    fn push(&mut self, record: Record) {
+    fn push(&mut self, record: Record) -> Result<()> {
         let place = self.places.get_mut(&record.origin.partition).expect("only these are read");
-        let mut content = self.decoder.decode(&record);
+        let mut content = self.decoder.decode(&record)?;
         // The tombstone after a delete only lets compaction drop the key. It must not be applied: it
         // names no table, and it would reject or supersede what its delete has just had decided.
         if record.value.is_none()
@@ -180,6 +180,7 @@ impl Batcher {
         self.prefits.push(self.prefitter.fit(&entry));
         self.entries.push(entry);
         self.opened.get_or_insert_with(Instant::now);
+        Ok(())
     }
 
     fn pass(&mut self, offsets: BTreeMap<Partition, i64>) {

@@ -110,7 +110,13 @@ impl Replay<'_> {
                 own.correction = Some(correction.clone().into());
             }
         }
-        let report = applier.apply(target, Input::Parked(&page, Purpose::Replay), &Scene::default()).await?;
+        let report = applier
+            .apply(
+                target,
+                Input::Parked(&page, Purpose::Replay),
+                &Scene { is_dry_run: self.is_dry_run, ..Scene::default() },
+            )
+            .await?;
         if self.is_dry_run {
             applier.forget();
             return target.rollback().await.map(|()| Some(report));

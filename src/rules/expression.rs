@@ -8,7 +8,7 @@ use cel::{Context, Env, Program, Value};
 use chrono::{DateTime, TimeDelta};
 use serde::Deserialize;
 
-use crate::model::{Cell, decimal, time};
+use crate::model::{Cell, decimal, document, time};
 
 /// The parser recurses, and its stack is not endless.
 const MAX_LENGTH: usize = 2000;
@@ -109,7 +109,7 @@ impl Expression {
                 Err(fail("it needs a value that the source did not send"))
             }
             Err(error)
-                if cells.contains(&Cell::Null) && error.to_string().to_lowercase().contains("null") =>
+                if !cells.iter().all(Cell::is_value) && error.to_string().to_lowercase().contains("null") =>
             {
                 Ok(Cell::Null)
             }
@@ -129,7 +129,15 @@ fn to_value(cell: &Cell) -> Result<Value, &'static str> {
             .ok_or("it reads a time that is out of its range")
     };
     Ok(match cell {
-        Cell::Absent | Cell::Unchanged | Cell::Null => Value::Null,
+        Cell::Absent | Cell::Unchanged | Cell::Null | Cell::Removed => Value::Null,
+        Cell::Bson(value) if let Some(members) = value.as_document() => {
+            let member = |(name, value): (&String, &bson::Bson)| {
+                Ok::<_, &str>((name.clone(), to_value(&Cell::Bson(value.clone().into()))?))
+            };
+            members.iter().map(member).collect::<Result<std::collections::HashMap<_, _>, _>>()?.into()
+        }
+        Cell::Bson(value) => to_value(&document::plain(value))?,
+        Cell::Patch(_) => return Err("it reads a field of which only a part was sent"),
         Cell::Invalid(_) => return Err("it reads a value that is not valid"),
         Cell::Bool(value) => Value::Bool(*value),
         Cell::Int(value) => Value::Int(*value),

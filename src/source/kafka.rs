@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Extents, Feed, Source, Start};
 use crate::format::Decoder;
-use crate::kafka::{Cluster, Moment, Polled, Result, Subscription, Tail};
+use crate::kafka::{Cluster, Moment, Polled, Result, Subscription, Tail, close_aside};
 use crate::ledger::{Cursor, Cursors, Log};
 use crate::model::{Extent, Failure, Partition, Record};
 
@@ -71,8 +71,7 @@ impl KafkaSource {
                 }
             }
         }
-        // Closing a consumer takes a while, and nothing depends on it.
-        std::thread::spawn(move || drop(tail));
+        close_aside(tail);
         Ok(records)
     }
 }

@@ -3,6 +3,7 @@
 mod dump;
 mod dump_line;
 mod kafka;
+mod registry;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use dump::Dump;
 pub use kafka::KafkaSource;
+pub use registry::SchemaRegistry;
 pub use settings::{SourceSettings, Start};
 
 use crate::format::Decoder;

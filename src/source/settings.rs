@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::format::Format;
+use crate::source::registry::RegistrySettings;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -13,6 +14,7 @@ pub struct SourceSettings {
     pub topics: Vec<String>,
     pub start: Option<Start>,
     pub format: Format,
+    pub schema_registry: Option<RegistrySettings>,
     pub same_types_as_target: bool,
     pub kafka: BTreeMap<String, String>,
 }

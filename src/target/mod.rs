@@ -1,19 +1,22 @@
 //! Databases. A target stores and finds sets of rows; it knows nothing of Kafka, policy or the ledger.
 
 mod link;
+mod mongodb;
+mod mysql;
 mod postgres;
 mod request;
 mod settings;
 mod sql;
 mod sqlite;
+mod tls;
 
 use async_trait::async_trait;
 
-pub use link::Link;
-pub use request::{Find, Query, Rows, Write};
-pub use settings::{Address, TargetSettings};
+use crate::model::{Cell, Class, Column, Failure, Fault, Row, Step, Table, TableName};
 
-use crate::model::{Cell, Failure, Row, Table, TableName};
+pub use link::Link;
+pub use request::{Alteration, Find, Query, Rows, Write};
+pub use settings::{Address, SchemaChanges, TargetSettings};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -32,6 +35,38 @@ pub struct Capabilities {
     pub stores_nul: bool,
     /// A refused NULL costs so much here that records are better checked for it beforehand.
     pub wants_not_null_check: bool,
+    /// It keeps the values of MongoDB's documents as they are.
+    pub stores_documents: bool,
+    /// It can give a column a wider type.
+    pub widens: bool,
+    /// Finds the values that it could not keep, though their column's `Type` takes them.
+    pub misfit: Option<fn(&Cell, &Column) -> Option<Misfit>>,
+    /// The statement that creates the table or adds the columns. Empty where there is none.
+    pub ddl: fn(&Alteration) -> String,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self {
+            default_schema: None,
+            max_name_bytes: usize::MAX,
+            stores_nul: true,
+            wants_not_null_check: false,
+            stores_documents: false,
+            widens: false,
+            misfit: None,
+            ddl: |_| String::new(),
+        }
+    }
+}
+
+/// The words go between "the value" and the column's type.
+pub type Misfit = (Class, &'static str);
+
+pub fn misfit_fault((class, what): Misfit, Column { name, declared, .. }: &Column) -> Box<Fault> {
+    Fault::new(class, Step::Check, "unstorable", format!("the value of `{name}` {what} {declared}"))
+        .in_column(name)
+        .into()
 }
 
 /// What undoing an attempt took with it.
@@ -57,6 +92,10 @@ pub trait Target: Send {
 
     /// Creates a table of the ledger, with an index on each list of columns. Others may be doing the same.
     async fn create(&mut self, table: &Table, indexes: &[&[usize]]) -> Result<()>;
+
+    /// It needs no transaction to be open. Fails as `Stale` if the table is no longer as described, so
+    /// that of two members which widen a column, the second cannot narrow it.
+    async fn alter(&mut self, alteration: &Alteration<'_>) -> Result<()>;
 
     /// Ends the transactions that this task's frozen members have left open. Returns how many.
     async fn evict_frozen(&mut self) -> Result<usize>;
@@ -100,5 +139,13 @@ pub trait Target: Send {
         let mut rows = Vec::new();
         self.scan(query, &mut |row| rows.push(row)).await?;
         Ok(rows)
+    }
+}
+
+/// What the target says against DDL is the table's fault.
+fn ddl_refusal(failure: Failure) -> Failure {
+    match failure {
+        Failure::Unknown(said) => Fault::of_table("ddl", said).into(),
+        other => other,
     }
 }

@@ -1,6 +1,6 @@
 //! What is asked of a target. Rows are as wide as their table, and columns are indexes into them.
 
-use crate::model::{Cell, Row, Table};
+use crate::model::{Cell, Field, Row, Table, Type};
 
 /// Some columns of some rows.
 #[derive(Debug, Clone, Default)]
@@ -85,4 +85,14 @@ impl<'a> Query<'a> {
     pub fn limit(self, limit: usize) -> Self {
         Self { limit: Some(limit), ..self }
     }
+}
+
+/// Creates a table, adds columns to it, or widens one.
+pub struct Alteration<'a> {
+    /// As it was described. It has no columns if it is to be created.
+    pub table: &'a Table,
+    pub added: Vec<Field>,
+    /// The primary key of a new table.
+    pub key: Vec<String>,
+    pub widened: Option<(usize, Type)>,
 }

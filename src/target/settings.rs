@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Connector, postgres, sqlite};
+use super::{Connector, mongodb, mysql, postgres, sqlite};
 use crate::model::named_enum;
 
 #[derive(Clone, Deserialize)]
@@ -26,6 +26,8 @@ named_enum! {
     SchemaChanges {
         #[default]
         Fixed = "fixed",
+ /// Create tables, add columns and widen types.
+ Extend = "extend",
     }
 }
 
@@ -34,6 +36,8 @@ named_enum! {
 #[serde(try_from = "String")]
 pub enum Address {
     Postgres(Box<postgres::Address>),
+    MySql(Box<mysql::Address>),
+    MongoDb(mongodb::Address),
     Sqlite(PathBuf),
 }
 
@@ -45,8 +49,10 @@ impl TryFrom<String> for Address {
             Some((scheme, rest)) if scheme == "postgres" || scheme == "postgresql" => {
                 postgres::Address::parse(rest).map(|address| Self::Postgres(address.into()))
             }
+            Some((scheme, rest)) if scheme == "mysql" || scheme == "mariadb" => mysql::Address::parse(rest).map(|address| Self::MySql(address.into())),
+            Some((scheme, rest)) if scheme == "mongodb" || scheme == "mongodb+srv" => mongodb::Address::parse(&format!("{scheme}://{rest}")).map(Self::MongoDb),
             Some((scheme, path)) if scheme == "sqlite" && !path.is_empty() => Ok(Self::Sqlite(path.into())),
-            _ => Err("expected postgres://USER:PASSWORD@HOST/DATABASE or sqlite://PATH".into()),
+            _ => Err("expected postgres://USER:PASSWORD@HOST/DATABASE, the same with mysql:// or mongodb://, or sqlite://PATH".into()),
         }
     }
 }
@@ -55,24 +61,26 @@ impl Address {
     pub fn resolve_paths(&mut self, folder: &Path) {
         match self {
             Self::Postgres(address) => address.resolve_paths(folder),
+            Self::MySql(address) => address.resolve_paths(folder),
+            Self::MongoDb(address) => address.resolve_paths(folder),
             Self::Sqlite(path) => *path = folder.join(&path),
         }
     }
 
     pub fn has_schemas(&self) -> bool {
-        matches!(self, Self::Postgres(_))
+        !matches!(self, Self::Sqlite(_))
     }
 
     /// What `Capabilities` will say, for when there is no connection.
     pub fn wants_not_null_check(&self) -> bool {
-        match self {
-            Self::Postgres(_) | Self::Sqlite(_) => false,
-        }
+        matches!(self, Self::MongoDb(_))
     }
 
     pub fn connector(&self, task: &str) -> Arc<dyn Connector> {
         match self {
             Self::Postgres(address) => Arc::new(address.for_task(task)),
+            Self::MySql(address) => Arc::new(address.for_task(task)),
+            Self::MongoDb(address) => Arc::new(address.for_task(task)),
             Self::Sqlite(path) => Arc::new(sqlite::File(path.clone())),
         }
     }
@@ -82,6 +90,8 @@ impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Postgres(address) => address.fmt(f),
+            Self::MySql(address) => address.fmt(f),
+            Self::MongoDb(address) => address.fmt(f),
             Self::Sqlite(path) => write!(f, "SQLite at {}", path.display()),
         }
     }

@@ -1,12 +1,11 @@
-//! The statements of every SQL target, over a thin dialect. Values are always parameters.
+//! The statements of every SQL target, over a thin dialect. No value is ever part of their text here.
 
 use super::{Find, Query, Rows};
-use crate::model::{Cell, Column, Row, Table, TableName, Type};
+use crate::model::{Cell, Column, Field, Row, Table, TableName, Type};
+use crate::target::Alteration;
 
 /// Parameters are numbered from 0 here. The target table is always `t`.
 pub trait Dialect {
-    const INTEGER: &str;
-    const BYTES: &str;
     /// Follows `INSERT` and `UPDATE`.
     const ON_CONFLICT: &str;
 
@@ -15,6 +14,10 @@ pub trait Dialect {
     fn row_source(parameters: usize) -> Option<String>;
 
     fn value(parameter: usize, column: &Column) -> String;
+
+    fn assigned(parameter: usize, column: &Column) -> String {
+        Self::value(parameter, column)
+    }
 
     /// Matches a row of `table` against the values from parameter `first` on, NULL against NULL too.
     /// Returns the relation to use in place of `source`, and a condition that holds for one match only.
@@ -27,6 +30,18 @@ pub trait Dialect {
 
     /// The condition that a column holds one of the `count` values in a parameter.
     fn among(column: &Column, parameter: usize, count: usize) -> String;
+
+    /// The type of a new column that loses nothing of a field.
+    fn spell(kind: &Type, is_key: bool) -> String;
+
+    fn update(name: &str, source: Option<String>, assignments: Vec<String>, condition: &str) -> String {
+        let (assignments, from) = (assignments.join(", "), clause("FROM", source));
+        format!("UPDATE{} {name} AS t SET {assignments}{from} WHERE {condition}", Self::ON_CONFLICT)
+    }
+
+    fn delete(name: &str, source: Option<String>, condition: &str) -> String {
+        format!("DELETE FROM {name} AS t{} WHERE {condition}", clause("USING", source))
+    }
 }
 
 pub fn quote(name: &str) -> String {
@@ -56,11 +71,7 @@ pub fn pairs<'a, D: Dialect>(
 }
 
 pub fn create<D: Dialect>(table: &Table, indexes: &[&[usize]]) -> String {
-    let definition = |column: &Column| match column.kind {
-        Type::Int { .. } => format!("{} {}", quote(&column.name), D::INTEGER),
-        Type::Bytes => format!("{} {}", quote(&column.name), D::BYTES),
-        _ => format!("{} text", quote(&column.name)),
-    };
+    let definition = |column: &Column| format!("{} {}", quote(&column.name), D::spell(&column.kind, false));
     let (name, columns) = (table_name(&table.name), list(table.columns.iter().map(definition), ", "));
     let key = column_list(table, &table.primary_key);
     let mut sql = format!("CREATE TABLE IF NOT EXISTS {name} ({columns}, PRIMARY KEY ({key}));");
@@ -69,6 +80,27 @@ pub fn create<D: Dialect>(table: &Table, indexes: &[&[usize]]) -> String {
         sql += &format!(" CREATE INDEX IF NOT EXISTS {index} ON {name} ({});", column_list(table, indexed));
     }
     sql
+}
+
+/// Creates the table, or adds the columns.
+pub fn alter<D: Dialect>(Alteration { table, added, key, .. }: &Alteration) -> String {
+    let definition = |field: &Field| {
+        format!(
+            "{} {}",
+            quote(&field.name),
+            D::spell(field.kind.as_ref().unwrap_or(&Type::Other), key.contains(&field.name))
+        )
+    };
+    let name = table_name(&table.name);
+    if !table.columns.is_empty() {
+        return list(
+            added.iter().map(|field| format!("ALTER TABLE {name} ADD COLUMN {}", definition(field))),
+            "; ",
+        );
+    }
+    let key = (!key.is_empty())
+        .then(|| format!("PRIMARY KEY ({})", list(key.iter().map(|name| quote(name)), ", ")));
+    format!("CREATE TABLE {name} ({})", list(added.iter().map(definition).chain(key), ", "))
 }
 
 pub fn insert<D: Dialect>(table: &Table, rows: &Rows) -> String {
@@ -84,20 +116,21 @@ pub fn insert<D: Dialect>(table: &Table, rows: &Rows) -> String {
 pub fn update<D: Dialect>(table: &Table, find: &Find, set: &Rows) -> String {
     let (source, mut condition) = matching::<D>(table, find, set.columns.len());
     let mut assignments = Vec::new();
-    for ((name, value), index) in pairs::<D>(table, &set.columns, 0).zip(&set.columns) {
+    for (parameter, index) in set.columns.iter().enumerate() {
+        let (name, value) =
+            (quote(&table.columns[*index].name), D::assigned(parameter, &table.columns[*index]));
         // A column that cannot be set must agree already, or the row is not counted and so not believed.
         match table.columns[*index].immutable {
             true => condition += &format!(" AND t.{name} = {value}"),
             false => assignments.push(format!("{name} = {value}")),
         }
     }
-    let (name, from) = (table_name(&table.name), clause("FROM", source));
-    format!("UPDATE{} {name} AS t SET {}{from} WHERE {condition}", D::ON_CONFLICT, assignments.join(", "))
+    D::update(&table_name(&table.name), source, assignments, &condition)
 }
 
 pub fn delete<D: Dialect>(table: &Table, find: &Find) -> String {
     let (source, condition) = matching::<D>(table, find, 0);
-    format!("DELETE FROM {} AS t{} WHERE {condition}", table_name(&table.name), clause("USING", source))
+    D::delete(&table_name(&table.name), source, &condition)
 }
 
 /// Unlike `TRUNCATE`, it obeys foreign keys, lets readers go on, and never commits by itself.

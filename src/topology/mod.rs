@@ -11,20 +11,21 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use document::Problem;
-
 use crate::apply::Rulebook;
 use crate::kafka::{KafkaSettings, OwnTopics, Subscription};
 use crate::ledger::Ledger;
 use crate::pipeline::replay::Replay;
-use crate::source::Start;
+use crate::source::{SchemaRegistry, Start};
 use crate::target::{Address, Connector};
 use document::Document;
+
+pub use document::Problem;
 
 pub struct Topology {
     pub name: String,
     /// `None` for a topology that only reads dumps.
     pub kafka: Option<KafkaSettings>,
+    pub registry: Option<Arc<SchemaRegistry>>,
     pub subscription: Subscription,
     pub start: Option<Start>,
     pub own_topics: OwnTopics,

@@ -12,13 +12,14 @@ use serde::Deserialize;
 use super::Topology;
 use super::document::Document;
 use crate::apply::{ApplySettings, Rulebook, TableRules, TableSettings};
+use crate::format::Decoding;
 use crate::kafka::{
     ControlSettings, DeadLetterSettings, KafkaSettings, OwnTopics, Payload, Subscription, is_topic_name,
 };
 use crate::ledger::Ledger;
 use crate::policy::{ErrorSettings, Layer, Layers, Mode};
-use crate::source::SourceSettings;
-use crate::target::TargetSettings;
+use crate::source::{SchemaRegistry, SourceSettings};
+use crate::target::{SchemaChanges, TargetSettings};
 
 const DEFAULT_PORT: u16 = 9464;
 const TOPIC_NAME: &str = "use only letters, digits, dots, underscores and hyphens";
@@ -43,7 +44,15 @@ pub struct File {
 pub fn resolve(mut file: File, document: &mut Document) -> Option<Topology> {
     let folder = document.folder().to_owned();
     let name = name(&file, document);
-    let rulebook = rulebook(&mut file, document);
+    let registry = file.source.schema_registry.take().and_then(|settings| {
+        SchemaRegistry::new(settings, &folder)
+            .inspect_err(|why| document.object(&["source", "schema_registry"], why))
+            .ok()
+            .map(Arc::new)
+    });
+    let decoding =
+        Decoding { format: file.source.format, registry: registry.clone().map(|registry| registry as _) };
+    let rulebook = rulebook(&mut file, decoding, document);
     let own_topics = own_topics(&name, &file, &rulebook, document);
     let state_dir = folder.join(file.state_dir.as_deref().unwrap_or(Path::new(".sluicegate")));
     let error_file = rulebook.task_policy().file.as_ref().map(|file| {
@@ -72,6 +81,7 @@ pub fn resolve(mut file: File, document: &mut Document) -> Option<Topology> {
         start: file.source.start,
         name,
         kafka,
+        registry,
         subscription,
         own_topics,
         state_dir,
@@ -91,7 +101,7 @@ fn name(file: &File, document: &mut Document) -> String {
     "unnamed".into()
 }
 
-fn rulebook(file: &mut File, document: &mut Document) -> Rulebook {
+fn rulebook(file: &mut File, decoding: Decoding, document: &mut Document) -> Rulebook {
     let apply = &file.apply;
     if apply.optimize_inserts && apply.mode != Mode::Merge {
         document.object(&["apply", "optimize_inserts"], "this needs `apply.mode: merge`");
@@ -154,8 +164,17 @@ fn rulebook(file: &mut File, document: &mut Document) -> Rulebook {
     let unlisted = rules("", &TableSettings::default());
     let tables = file.tables.iter().map(|(name, settings)| rules(name, settings)).collect();
     document.problems.extend(global.into_iter().flat_map(|global| global.problems));
-    let (format, same_types) = (file.source.format, file.source.same_types_as_target);
-    Rulebook { apply: apply.clone(), format, same_types, table_name: table_name.into(), unlisted, tables }
+    let extends = file.target.as_ref().is_some_and(|target| target.schema == SchemaChanges::Extend);
+    let same_types = file.source.same_types_as_target;
+    Rulebook {
+        apply: apply.clone(),
+        decoding,
+        same_types,
+        extends,
+        table_name: table_name.into(),
+        unlisted,
+        tables,
+    }
 }
 
 fn check_template(template: &str, path: &[&str], document: &mut Document) {

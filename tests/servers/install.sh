@@ -29,9 +29,26 @@ install_packages() {
   command -v java >/dev/null || missing+=(default-jre-headless)
   command -v mvn >/dev/null || missing+=(maven)
   find_postgres || missing+=(postgresql)
+  PATH="$PATH:/usr/sbin"
+  command -v pgbouncer >/dev/null || missing+=(pgbouncer)
+  command -v mariadbd >/dev/null && command -v my_print_defaults >/dev/null ||
+    missing+=(mariadb-server-core mariadb-client-core)
   if [ ${#missing[@]} -gt 0 ]; then
     apt_install "${missing[@]}"
     find_postgres
+  fi
+}
+
+# Debian has neither MySQL nor MongoDB.
+install_from_conda() {
+  conda_bin="$PWD/target/servers/bin"
+  if [ ! -x "$conda_bin/mysqld" ] || [ ! -x "$conda_bin/mongod" ]; then
+    local tool
+    if ! tool=$(command -v micromamba || command -v mamba || command -v conda); then
+      echo "Install micromamba, which fetches MySQL and MongoDB from conda-forge, and run this again" >&2
+      exit 1
+    fi
+    "$tool" create --yes --quiet --prefix "$PWD/target/servers" --channel conda-forge 'mysql-server>=8.4' 'mongodb>=7'
   fi
 }
 

@@ -57,6 +57,49 @@ start_postgres() {
   : "${SLUICEGATE_TEST_POSTGRES_TLS:=postgres://postgres:secret@localhost:$port/postgres?sslrootcert=$folder/server.crt}"
 }
 
+# The tests show that a session does not depend on the server's mode, zone and character set, so these are odd.
+mysql_options=(--no-defaults --user="$(id -un)" --bind-address=127.0.0.1 --sql-mode= --default-time-zone=+05:30
+  --character-set-server=latin1 --max-connections=500)
+
+# start_mysql_kind VARIABLE PROGRAM OPTION...
+start_mysql_kind() {
+  local variable=$1 program=$2 data="$folder/$1" port
+  shift 2
+  take_port port
+  printf '%s;\n' "CREATE USER app IDENTIFIED BY 'secret'" "GRANT ALL ON *.* TO app WITH GRANT OPTION" >"$data.sql"
+  "$program" "${mysql_options[@]}" "$@" --datadir="$data" --port="$port" --socket="$data.socket" --init-file="$data.sql" \
+    --ssl-cert="$folder/server.crt" --ssl-key="$folder/server.key" >>"$data.log" 2>&1 &
+  server_ids+=($!)
+  wait_for "$data.log" grep -qs "ready for connections" "$data.log"
+  printf -v "$variable" %s "mysql://app:secret@127.0.0.1:$port"
+}
+
+start_mysql() {
+  "$conda_bin/mysqld" --no-defaults --user="$(id -un)" --initialize-insecure --log-error-verbosity=1 \
+    --datadir="$folder/SLUICEGATE_TEST_MYSQL" 2>&1 | sed "/\[System\]/d"
+  start_mysql_kind SLUICEGATE_TEST_MYSQL "$conda_bin/mysqld" --mysqlx=OFF
+}
+
+start_mariadb() {
+  mariadb-install-db --no-defaults --skip-test-db --force --datadir="$folder/SLUICEGATE_TEST_MARIADB" >"$folder/install.log" 2>&1 ||
+    { cat "$folder/install.log" >&2 && false; }
+  start_mysql_kind SLUICEGATE_TEST_MARIADB mariadbd
+}
+
+# The tests make it a replica set, since conda-forge has no shell for it.
+start_mongodb() {
+  local port
+  take_port port
+  mkdir "$folder/mongodb"
+  "$conda_bin/mongod" --dbpath "$folder/mongodb" --bind_ip 127.0.0.1 --port "$port" --nounixsocket --replSet tests --quiet \
+    --wiredTigerCacheSizeGB 1 --setParameter minSnapshotHistoryWindowInSeconds=5 --tlsMode allowTLS \
+    --tlsCertificateKeyFile "$folder/server.pem" --tlsCAFile "$folder/server.crt" --tlsAllowConnectionsWithoutCertificates \
+    >"$folder/mongodb.log" 2>&1 &
+  server_ids+=($!)
+  wait_for "$folder/mongodb.log" is_listening "$port"
+  SLUICEGATE_TEST_MONGODB="mongodb://127.0.0.1:$port/?directConnection=true"
+}
+
 start_kafka() {
   local java=(java -Xmx1g -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn
     -cp "$SLUICEGATE_TEST_JARS/*") plain secure controller
@@ -105,6 +148,11 @@ start_servers() {
   if [ -z "${SLUICEGATE_TEST_KAFKA:-}" ] || [ -z "${SLUICEGATE_TEST_KAFKA_SECURE:-}" ]; then
     start_kafka
   fi
+  [ -n "${SLUICEGATE_TEST_MYSQL:-}" ] || start_mysql
+  [ -n "${SLUICEGATE_TEST_MARIADB:-}" ] || start_mariadb
+  [ -n "${SLUICEGATE_TEST_MONGODB:-}" ] || start_mongodb
+  : "${SLUICEGATE_TEST_CERTIFICATES:=$folder}"
+  export SLUICEGATE_TEST_MYSQL SLUICEGATE_TEST_MARIADB SLUICEGATE_TEST_MONGODB SLUICEGATE_TEST_CERTIFICATES
   export SLUICEGATE_TEST_POSTGRES SLUICEGATE_TEST_POSTGRES_TLS SLUICEGATE_TEST_KAFKA SLUICEGATE_TEST_KAFKA_SECURE
 }
 

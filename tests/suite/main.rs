@@ -1,5 +1,6 @@
 //! Every integration test. Those under `servers` need real ones, which `tests/run` provides.
 
+mod avro;
 mod captures;
 mod commands;
 mod dumps;

@@ -1,13 +1,13 @@
 //! COPY's binary format for the commonest types, which spares the server parsing numbers and times.
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 
 use crate::model::{Cell, Table, decimal, time};
 use crate::target::Rows;
 
 /// The signature, no flags and no extension.
-pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-pub const TRAILER: &[u8] = b"\xff\xff";
+const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const TRAILER: &[u8] = b"\xff\xff";
 
 /// PostgreSQL counts from 2000.
 const EPOCH_DAYS: i32 = 10_957;
@@ -29,9 +29,6 @@ enum Wire {
     Instant,
 }
 
-/// The columns of a COPY, each with its form.
-pub struct Layout(Vec<(usize, Wire)>);
-
 impl Wire {
     fn of(type_name: &str) -> Option<Self> {
         Some(match type_name {
@@ -49,55 +46,45 @@ impl Wire {
         })
     }
 
-    fn takes(self, cell: &Cell) -> bool {
+    /// `None` if the value must go as text.
+    fn put(self, cell: &Cell, out: &mut Vec<u8>) -> Option<()> {
         match (self, cell) {
-            (Self::Bool, Cell::Bool(_))
-            | (Self::Int8, Cell::Int(_))
-            | (Self::Text, Cell::Text(_))
-            | (Self::Bytes, Cell::Bytes(_)) => true,
-            (Self::Int2, Cell::Int(value)) => i16::try_from(*value).is_ok(),
-            (Self::Int4, Cell::Int(value)) => i32::try_from(*value).is_ok(),
-            (Self::Numeric, Cell::Decimal(digits)) => {
-                digits.len() <= SHORT_DECIMAL && decimal::is_finite(digits)
+            (Self::Bool, Cell::Bool(value)) => put(&[u8::from(*value)], out),
+            (Self::Int2, Cell::Int(value)) => put(&i16::try_from(*value).ok()?.to_be_bytes(), out),
+            (Self::Int4, Cell::Int(value)) => put(&i32::try_from(*value).ok()?.to_be_bytes(), out),
+            (Self::Int8, Cell::Int(value)) => put(&value.to_be_bytes(), out),
+            (Self::Numeric, Cell::Decimal(digits))
+                if digits.len() <= SHORT_DECIMAL && decimal::is_finite(digits) =>
+            {
+                put_numeric(digits, out)
             }
-            (Self::Date, Cell::Date(days)) => days.unsigned_abs() < NEAR_DAYS as u32,
-            (Self::Timestamp, Cell::Timestamp(nanos)) | (Self::Instant, Cell::Instant(nanos)) => {
-                nanos.unsigned_abs() < (i128::from(NEAR_DAYS) * time::DAY) as u128
+            (Self::Text, Cell::Text(text)) => put(text.as_bytes(), out),
+            (Self::Bytes, Cell::Bytes(bytes)) => put(bytes, out),
+            (Self::Date, Cell::Date(days)) if days.unsigned_abs() < NEAR_DAYS as u32 => {
+                put(&(days - EPOCH_DAYS).to_be_bytes(), out)
             }
-            _ => !cell.is_value(),
+            // The check has refused fractions of a microsecond.
+            (Self::Timestamp, Cell::Timestamp(nanos)) | (Self::Instant, Cell::Instant(nanos))
+                if nanos.unsigned_abs() < (i128::from(NEAR_DAYS) * time::DAY) as u128 =>
+            {
+                put(&(((nanos - i128::from(EPOCH_DAYS) * time::DAY) / 1000) as i64).to_be_bytes(), out)
+            }
+            _ if cell.is_value() => return None,
+            _ => out.put_i32(-1),
         }
+        Some(())
     }
 }
 
-impl Layout {
-    /// `None` if any value must go as text.
-    pub fn of(table: &Table, rows: &Rows) -> Option<Self> {
-        let wire = |column: &usize| Some((*column, Wire::of(&table.columns[*column].unlimited)?));
-        let columns: Vec<_> = rows.columns.iter().map(wire).collect::<Option<_>>()?;
-        let fits = |row: &&[Cell]| columns.iter().all(|(column, wire)| wire.takes(&row[*column]));
-        rows.rows.iter().all(fits).then_some(Self(columns))
-    }
-
-    pub fn write_row(&self, row: &[Cell], out: &mut Vec<u8>) {
-        out.put_u16(self.0.len() as u16);
-        for (column, wire) in &self.0 {
-            match &row[*column] {
-                Cell::Bool(value) => put(&[u8::from(*value)], out),
-                Cell::Int(value) if *wire == Wire::Int2 => put(&(*value as i16).to_be_bytes(), out),
-                Cell::Int(value) if *wire == Wire::Int4 => put(&(*value as i32).to_be_bytes(), out),
-                Cell::Int(value) => put(&value.to_be_bytes(), out),
-                Cell::Decimal(digits) => put_numeric(digits, out),
-                Cell::Text(text) => put(text.as_bytes(), out),
-                Cell::Bytes(bytes) => put(bytes, out),
-                Cell::Date(days) => put(&(days - EPOCH_DAYS).to_be_bytes(), out),
-                // The check has refused fractions of a microsecond.
-                Cell::Timestamp(nanos) | Cell::Instant(nanos) => {
-                    put(&(((nanos - i128::from(EPOCH_DAYS) * time::DAY) / 1000) as i64).to_be_bytes(), out)
-                }
-                _ => out.put_i32(-1),
-            }
-        }
-    }
+/// `None` if any value must go as text.
+pub fn copy_data(table: &Table, rows: &Rows) -> Option<Vec<Bytes>> {
+    let wire = |column: &usize| Some((*column, Wire::of(&table.columns[*column].unlimited)?));
+    let columns: Vec<_> = rows.columns.iter().map(wire).collect::<Option<_>>()?;
+    let pieces = super::in_pieces(rows, |row, out| {
+        out.put_u16(columns.len() as u16);
+        columns.iter().try_for_each(|(column, wire)| wire.put(&row[*column], out))
+    })?;
+    Some([vec![HEADER.into()], pieces, vec![TRAILER.into()]].concat())
 }
 
 #[inline]

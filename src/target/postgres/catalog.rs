@@ -84,6 +84,17 @@ pub async fn has_schema(client: &Client, schema: &str) -> Result<bool, Error> {
     Ok(client.query_typed_opt(sql, &[(&schema, Parameter::TEXT)]).await?.is_some())
 }
 
+/// What must follow a column's new type for it to keep its collation. `None` if its type is a domain.
+pub async fn collation_clause(client: &Client, table: &str, column: &str) -> Result<Option<String>, Error> {
+    let sql = "SELECT CASE attcollation WHEN typcollation THEN '' ELSE ' COLLATE ' || attcollation::regcollation END
+        FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1::regclass AND attname = $2
+        AND NOT EXISTS (SELECT FROM pg_type WHERE oid IN (t.oid, t.typelem) AND typtype = 'd')";
+    Ok(client
+        .query_typed_opt(sql, &[(&table, Parameter::TEXT), (&column, Parameter::TEXT)])
+        .await?
+        .map(|row| row.get(0)))
+}
+
 /// `None` for a table that does not exist.
 pub async fn versions(client: &Client, names: &[&TableName]) -> Result<Vec<Option<String>>, Error> {
     Ok(identify(client, names).await?.iter().map(|row| row.get(1)).collect())
@@ -189,6 +200,8 @@ fn base_type(name: &str, modifier: Option<u32>) -> Type {
         "uuid" => Type::Uuid,
         "json" | "jsonb" => Type::Json { parsed: name == "jsonb" },
         "bit" | "varbit" => Type::Bits { length: modifier, varying: name == "varbit" || modifier.is_none() },
+        "point" => Type::Point,
+        "geometry" | "geography" => Type::Geometry { text: true },
         "date" => Type::Date,
         "time" => Type::Time { digits },
         "timestamp" => Type::Timestamp { digits, zone: Zone::Without },

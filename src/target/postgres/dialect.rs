@@ -1,13 +1,11 @@
 //! PostgreSQL's share of the SQL. Values travel as text, one array for each column.
 
-use crate::model::{Column, Table, Unique};
+use crate::model::{Column, Table, Type, Unique, Zone};
 use crate::target::sql::{self, list, quote};
 
 pub struct Dialect;
 
 impl sql::Dialect for Dialect {
-    const INTEGER: &str = "bigint";
-    const BYTES: &str = "bytea";
     const ON_CONFLICT: &str = "";
 
     fn row_source(parameters: usize) -> Option<String> {
@@ -38,6 +36,38 @@ impl sql::Dialect for Dialect {
             sql::table_name(&table.name),
         );
         (Some(twins), "t.tableoid = s.part AND t.ctid = s.place".into())
+    }
+
+    fn spell(kind: &Type, _: bool) -> String {
+        match kind {
+            Type::Bool => "boolean".into(),
+            Type::Int { bits: ..=16 } => "smallint".into(),
+            Type::Int { bits: ..=32 } => "integer".into(),
+            Type::Int { .. } => "bigint".into(),
+            Type::Unsigned { .. } => "numeric(20,0)".into(),
+            Type::Float32 => "real".into(),
+            Type::Float64 => "double precision".into(),
+            Type::Decimal { limits: Some((precision @ 1..=1000, scale)) }
+                if (0..=*precision).contains(scale) =>
+            {
+                format!("numeric({precision},{scale})")
+            }
+            Type::Decimal { .. } => "numeric".into(),
+            Type::Text { length: Some(length), .. } => format!("varchar({length})"),
+            Type::Bytes => "bytea".into(),
+            Type::Uuid => "uuid".into(),
+            // Unlike `jsonb`, it takes any JSON, and keeps its text.
+            Type::Json { .. } => "json".into(),
+            Type::Bits { length: Some(length @ 1..), varying: false } => format!("bit({length})"),
+            Type::Bits { .. } => "varbit".into(),
+            Type::Date => "date".into(),
+            Type::Time { digits: digits @ ..=6 } => format!("time({digits})"),
+            Type::Timestamp { digits: digits @ ..=6, zone: Zone::With } => format!("timestamptz({digits})"),
+            Type::Timestamp { digits: digits @ ..=6, .. } => format!("timestamp({digits})"),
+            Type::Interval { grain: 1000.. } => "interval".into(),
+            Type::Array(items) => Self::spell(items, false) + "[]",
+            _ => "text".into(),
+        }
     }
 
     /// Only a plain `=` lets an index give its order.

@@ -16,21 +16,25 @@ use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{self, ToSql};
 
-pub use address::Address;
-
 use super::{Capabilities, Find, Query, Result, Rows, Target, Undone, Write, sql};
-use crate::model::{Cell, Failure, Row, Table, TableName, Type};
+use crate::model::{Cell, Failure, Fault, Row, Table, TableName, Type};
+use crate::target::{Alteration, ddl_refusal};
 use dialect::Dialect;
 use errors::{failure, refusal};
 use text::TextArray;
 
-/// The server parses one piece of a COPY while the next is being made.
+pub use address::Address;
+
+/// The server reads a whole message before it parses any of it.
 const COPY_PIECE_BYTES: usize = 64 * 1024;
 
 /// Settings are made for each transaction, since a pooler may swap the session between two.
 /// A wait for a lock ends as an outage, which makes it visible and lets frozen members be evicted.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED; \
                      SET LOCAL lock_timeout = '3s'; SET LOCAL jit = off";
+
+/// `IF NOT EXISTS` alone fails when two sessions say it at once.
+const DDL_LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('sluicegate'));";
 
 /// A working member never keeps the server waiting this long inside a transaction.
 const EVICT_FROZEN: &str = "\
@@ -42,6 +46,7 @@ const EVICT_FROZEN: &str = "\
 struct Postgres {
     client: Client,
     capabilities: Capabilities,
+    is_in_transaction: bool,
 }
 
 impl Postgres {
@@ -49,33 +54,58 @@ impl Postgres {
         self.client.batch_execute(sql).await.map_err(failure)
     }
 
+    /// The statement that makes the table's schema, if that is missing.
+    async fn create_schema(&self, name: &TableName) -> Result<String> {
+        Ok(match &name.schema {
+            Some(schema) if !catalog::has_schema(&self.client, schema).await.map_err(failure)? => {
+                format!("CREATE SCHEMA IF NOT EXISTS {};", sql::quote(schema))
+            }
+            _ => String::new(),
+        })
+    }
+
+    async fn alter_locked(&mut self, alteration: &Alteration<'_>) -> Result<()> {
+        let table = alteration.table;
+        self.run(DDL_LOCK).await?;
+        if catalog::versions(&self.client, &[&table.name])
+            .await
+            .map_err(failure)?
+            .remove(0)
+            .unwrap_or_default()
+            != table.version
+        {
+            return Err(Failure::Stale);
+        }
+        let sql = match &alteration.widened {
+            None => self.create_schema(&table.name).await? + &sql::alter::<Dialect>(alteration),
+            Some((column, kind)) => {
+                let (name, column) = (sql::table_name(&table.name), &table.columns[*column].name);
+                let collation =
+                    catalog::collation_clause(&self.client, &name, column).await.map_err(failure)?;
+                let collation = collation.ok_or_else(|| {
+                    Fault::of_table("ddl", "its type is a domain, whose rules would be lost")
+                })?;
+                format!(
+                    "ALTER TABLE {name} ALTER {} TYPE {}{collation}",
+                    sql::quote(column),
+                    <Dialect as sql::Dialect>::spell(kind, false)
+                )
+            }
+        };
+        self.run(&sql).await.map_err(ddl_refusal)
+    }
+
     async fn copy(&self, table: &Table, rows: &Rows<'_>) -> std::result::Result<u64, tokio_postgres::Error> {
         let (name, columns) = (sql::table_name(&table.name), sql::column_list(table, &rows.columns));
-        let layout = binary::Layout::of(table, rows);
-        let (format, header, trailer) = if layout.is_some() {
-            ("binary", binary::HEADER, binary::TRAILER)
-        } else {
-            ("text", &[][..], &[][..])
+        let (format, pieces) = match binary::copy_data(table, rows) {
+            Some(pieces) => ("binary", pieces),
+            None => ("text", text::copy_data(rows)),
         };
         let statement = format!("COPY {name} ({columns}) FROM STDIN (FORMAT {format})");
-        let (mut sink, mut piece, mut line) =
-            (pin!(self.client.copy_in(&statement).await?), header.to_vec(), String::new());
-        for row in &rows.rows {
-            match &layout {
-                Some(layout) => layout.write_row(row, &mut piece),
-                None => {
-                    line.clear();
-                    text::write_copy_line(row, &rows.columns, &mut line);
-                    piece.extend_from_slice(line.as_bytes());
-                }
-            }
-            if piece.len() >= COPY_PIECE_BYTES {
-                let next = Vec::with_capacity(COPY_PIECE_BYTES + 1024);
-                sink.send(Bytes::from(std::mem::replace(&mut piece, next))).await?;
-            }
+        let mut sink = pin!(self.client.copy_in(&statement).await?);
+        for piece in pieces {
+            sink.feed(piece).await?;
         }
-        piece.extend_from_slice(trailer);
-        sink.send(Bytes::from(piece)).await?;
         sink.finish().await
     }
 
@@ -121,6 +151,19 @@ impl Postgres {
     }
 }
 
+/// `None` if `write` gives that for any row.
+fn in_pieces(rows: &Rows, mut write: impl FnMut(&[Cell], &mut Vec<u8>) -> Option<()>) -> Option<Vec<Bytes>> {
+    let (mut pieces, mut piece) = (Vec::new(), Vec::new());
+    for row in &rows.rows {
+        if piece.len() >= COPY_PIECE_BYTES {
+            pieces.push(std::mem::replace(&mut piece, Vec::with_capacity(COPY_PIECE_BYTES + 1024)).into());
+        }
+        write(row, &mut piece)?;
+    }
+    pieces.push(piece.into());
+    Some(pieces)
+}
+
 /// One array for each column of each set.
 fn arrays<'a>(sets: &[&Rows<'a>]) -> Vec<TextArray<'a>> {
     let array = |set: &Rows<'a>, column: usize| TextArray(set.rows.iter().map(|row| &row[column]).collect());
@@ -152,13 +195,7 @@ impl Target for Postgres {
     }
 
     async fn create(&mut self, table: &Table, indexes: &[&[usize]]) -> Result<()> {
-        // `IF NOT EXISTS` alone fails when two sessions say it at once.
-        let mut sql = "SELECT pg_advisory_xact_lock(hashtext('sluicegate'));".to_string();
-        if let Some(schema) = &table.name.schema
-            && !catalog::has_schema(&self.client, schema).await.map_err(failure)?
-        {
-            sql += &format!("CREATE SCHEMA IF NOT EXISTS {};", sql::quote(schema));
-        }
+        let mut sql = DDL_LOCK.to_owned() + &self.create_schema(&table.name).await?;
         sql += &sql::create::<Dialect>(table, indexes);
         // The ledger's bytes are compressed already.
         for column in table.columns.iter().filter(|column| column.kind == Type::Bytes) {
@@ -169,19 +206,29 @@ impl Target for Postgres {
         created.map_err(|error| refusal(error, table))
     }
 
+    async fn alter(&mut self, alteration: &Alteration<'_>) -> Result<()> {
+        self.begin().await?;
+        let altered = self.alter_locked(alteration).await;
+        // A transaction that has failed takes this as a rollback.
+        self.commit().await.and(altered)
+    }
+
     async fn evict_frozen(&mut self) -> Result<usize> {
         Ok(self.client.query_typed(EVICT_FROZEN, &[]).await.map_err(failure)?.len())
     }
 
     async fn begin(&mut self) -> Result<()> {
+        self.is_in_transaction = true;
         self.run(BEGIN).await
     }
 
     async fn commit(&mut self) -> Result<()> {
+        self.is_in_transaction = false;
         self.run("COMMIT").await
     }
 
     async fn rollback(&mut self) -> Result<()> {
+        self.is_in_transaction = false;
         self.run("ROLLBACK").await
     }
 
@@ -226,6 +273,12 @@ impl Target for Postgres {
                 let (name, count) = (sql::table_name(&table.name), rows.rows.len());
                 self.execute(&format!("INSERT INTO {name} SELECT FROM generate_series(1, {count})"), &[])
                     .await
+            }
+            // COPY is prepared first, and a pooler keeps two steps on one session only within a transaction.
+            Write::Insert(_) if !self.is_in_transaction => {
+                self.begin().await?;
+                let written = self.write(table, write).await;
+                return self.commit().await.and(written);
             }
             Write::Insert(rows) => match self.copy(table, rows).await {
                 // A column has another type than when the catalog was read.

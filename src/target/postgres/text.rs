@@ -2,12 +2,24 @@
 
 use std::error::Error;
 
-use bytes::{BufMut, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use crate::model::Cell;
+use crate::target::Rows;
 
-pub fn write_copy_line(row: &[Cell], columns: &[usize], out: &mut String) {
+pub fn copy_data(rows: &Rows) -> Vec<Bytes> {
+    let mut line = String::new();
+    let write = |row: &[Cell], out: &mut Vec<u8>| {
+        line.clear();
+        write_copy_line(row, &rows.columns, &mut line);
+        out.extend_from_slice(line.as_bytes());
+        Some(())
+    };
+    super::in_pieces(rows, write).expect("any value has a text")
+}
+
+fn write_copy_line(row: &[Cell], columns: &[usize], out: &mut String) {
     for column in columns {
         match &row[*column] {
             cell if !cell.is_value() => out.push_str("\\N"),

@@ -100,7 +100,7 @@ fn column(row: &Row) -> Result<Column> {
     Ok(Column { nullable: !row.get::<_, bool>(2)?, generated: row.get::<_, i64>(3)? != 0, ..column })
 }
 
-fn declared_type(declared: &str) -> Type {
+pub fn declared_type(declared: &str) -> Type {
     if let Some(items) = declared.strip_suffix("[]") {
         return Type::Array(declared_type(items.trim()).into());
     }

@@ -2,14 +2,12 @@
 
 use rusqlite::types::Value;
 
-use crate::model::{Cell, Column, Table};
+use crate::model::{Cell, Column, Table, Type, Zone};
 use crate::target::sql::{self, list, quote};
 
 pub struct Dialect;
 
 impl sql::Dialect for Dialect {
-    const INTEGER: &str = "bigint";
-    const BYTES: &str = "blob";
     /// It overrides a table's own `ON CONFLICT REPLACE` or `IGNORE`, which would lose a row unnoticed.
     const ON_CONFLICT: &str = " OR ABORT";
 
@@ -31,6 +29,26 @@ impl sql::Dialect for Dialect {
             .map(|(name, value)| format!("{name} IS {value} COLLATE BINARY"));
         let (name, same) = (sql::table_name(&table.name), list(same, " AND "));
         (None, format!("t._rowid_ = (SELECT _rowid_ FROM {name} WHERE {same} LIMIT 1)"))
+    }
+
+    /// None has a limit, since SQLite cannot widen a type later.
+    fn spell(kind: &Type, _: bool) -> String {
+        let name = match kind {
+            Type::Bool => "boolean",
+            Type::Int { .. } => "bigint",
+            Type::Unsigned { .. } | Type::Decimal { .. } => "decimal_text",
+            Type::Float32 | Type::Float64 => "double",
+            Type::Bytes => "blob",
+            Type::Uuid => "uuid_text",
+            Type::Json { .. } | Type::Array(_) => "json_text",
+            Type::Bits { .. } => "varbit_text",
+            Type::Date => "date",
+            Type::Time { .. } | Type::Interval { .. } => "interval_text",
+            Type::Timestamp { zone: Zone::With, .. } => "timestamptz",
+            Type::Timestamp { .. } => "timestamp",
+            _ => "text",
+        };
+        name.into()
     }
 
     fn among(column: &Column, parameter: usize, count: usize) -> String {

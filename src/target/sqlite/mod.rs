@@ -5,6 +5,8 @@ mod dialect;
 mod errors;
 mod values;
 
+pub(super) use catalog::declared_type;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,6 +17,7 @@ use tokio::task::block_in_place;
 
 use super::{Capabilities, Connector, Find, Query, Result, Rows, Target, Undone, Write, sql};
 use crate::model::{Cell, Failure, Row, Table, TableName};
+use crate::target::{Alteration, ddl_refusal, misfit_fault};
 use dialect::Dialect;
 use errors::{failure, refusal};
 use values::Affinity;
@@ -37,9 +40,9 @@ impl Connector for File {
         connection.set_prepared_statement_cache_capacity(512);
         let capabilities = Capabilities {
             default_schema: Some("main".into()),
-            max_name_bytes: usize::MAX,
-            stores_nul: true,
-            wants_not_null_check: false,
+            misfit: Some(values::misfit),
+            ddl: sql::alter::<Dialect>,
+            ..Capabilities::default()
         };
         let mut sqlite = Sqlite { connection, capabilities };
         // Without `secure_delete`, what has been erased stays readable in the file's free pages.
@@ -74,7 +77,9 @@ impl Sqlite {
         let mut scratch = String::new();
         for row in 0..sets[0].rows.len() {
             for (index, (set, column, affinity)) in parameters.iter().enumerate() {
-                let value = affinity.store(&set.rows[row][*column], &table.columns[*column], &mut scratch)?;
+                let value = affinity
+                    .store(&set.rows[row][*column], &mut scratch)
+                    .map_err(|misfit| misfit_fault(misfit, &table.columns[*column]))?;
                 statement.raw_bind_parameter(index + 1, value).map_err(|error| refusal(error, table))?;
             }
             run(&mut statement).map_err(|error| refusal(error, table))?;
@@ -142,6 +147,16 @@ impl Target for Sqlite {
 
     async fn create(&mut self, table: &Table, indexes: &[&[usize]]) -> Result<()> {
         self.run(&format!("BEGIN IMMEDIATE; {} COMMIT", sql::create::<Dialect>(table, indexes)))
+    }
+
+    async fn alter(&mut self, alteration: &Alteration<'_>) -> Result<()> {
+        self.begin().await?;
+        let now = self.describe(&alteration.table.name).await?;
+        let altered = match now.map(|now| now.columns).unwrap_or_default() == alteration.table.columns {
+            true => self.run(&sql::alter::<Dialect>(alteration)).map_err(ddl_refusal),
+            false => Err(Failure::Stale),
+        };
+        self.run(if altered.is_ok() { "COMMIT" } else { "ROLLBACK" }).and(altered)
     }
 
     /// Nothing can take a file's lock from a process that holds it.

@@ -3,7 +3,22 @@
 
 use rusqlite::types::ValueRef;
 
-use crate::model::{Cell, Class, Column, Fault, Step, decimal};
+use crate::model::{Cell, Class, Column, decimal};
+use crate::target::Misfit;
+
+const LOSES_DIGITS: Misfit = (
+    Class::Truncation,
+    "needs a type that ends in _TEXT, such as DECIMAL_TEXT(38,10): it would lose digits as a number in",
+);
+const CHANGES: Misfit =
+    (Class::Data, "needs a type that ends in _TEXT, such as JSON_TEXT: it would change as a number in");
+
+pub fn misfit(cell: &Cell, column: &Column) -> Option<Misfit> {
+    // Only what starts like a number can be taken for one.
+    cell.as_str()
+        .filter(|text| text.trim_start().starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)))?;
+    Affinity::of(&column.declared).store(cell, &mut String::new()).err()
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Affinity {
@@ -28,21 +43,8 @@ impl Affinity {
         }
     }
 
-    pub fn store<'a>(
-        self,
-        cell: &'a Cell,
-        column: &Column,
-        scratch: &'a mut String,
-    ) -> Result<ValueRef<'a>, Box<Fault>> {
+    pub fn store<'a>(self, cell: &'a Cell, scratch: &'a mut String) -> Result<ValueRef<'a>, Misfit> {
         let converts = matches!(self, Self::Real | Self::Numeric);
-        let altered = |class, what: &str| {
-            let (name, declared) = (&column.name, &column.declared);
-            let message = format!(
-                "SQLite would turn the value of `{name}` ({declared}) into a number and {what}; \
-                 give the column a type that ends in _TEXT, such as DECIMAL_TEXT(38,10) or JSON_TEXT"
-            );
-            Box::new(Fault::new(class, Step::Write, "affinity", message).in_column(name))
-        };
         Ok(match cell {
             _ if !cell.is_value() => ValueRef::Null,
             Cell::Bool(value) => ValueRef::Integer((*value).into()),
@@ -51,11 +53,11 @@ impl Affinity {
             Cell::Float(value) if self != Self::Text && !value.is_nan() => ValueRef::Real(*value),
             Cell::Bytes(bytes) => ValueRef::Blob(bytes),
             Cell::Decimal(text) if converts && decimal::is_finite(text) => {
-                self.number(text).ok_or_else(|| altered(Class::Truncation, "lose digits"))?
+                self.number(text).ok_or(LOSES_DIGITS)?
             }
             _ => match cell.as_str() {
                 Some(text) if converts && changes_as_number(text) => {
-                    return Err(altered(Class::Data, "change it"));
+                    return Err(CHANGES);
                 }
                 Some(text) => text.into(),
                 None => {

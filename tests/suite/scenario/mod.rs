@@ -13,8 +13,14 @@ use crate::support::sqlite::Sqlite;
 
 const BATCH_SIZES: [u64; 4] = [1, 2, 3, 10_000];
 /// A scenario may need only what some target can do, so that none is passed over everywhere.
-const NEEDS: [&str; 8] = [
-    "sql",
+const NEEDS: &[&str] = &[
+    "postgres",
+    "mysql",
+    "mongodb",
+    "refuses-nulls",
+    "ddl",
+    "widening",
+    "deferred-foreign-keys",
     "deferred-unique",
     "foreign-keys",
     "generated-columns",

@@ -35,6 +35,12 @@ impl Play<'_> {
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         match (verb.as_str(), &arguments[..]) {
             ("table", [name]) => self.create(TableSpec::new(name, lines.iter().map(String::as_str))),
+            ("columns", [name]) => {
+                _ = self
+                    .source
+                    .tables
+                    .insert(name.to_string(), TableSpec::new(name, lines.iter().map(String::as_str)))
+            }
             ("given", [name]) => {
                 rows(lines).iter().for_each(|row| self.database.insert(&self.source.tables[*name], row))
             }

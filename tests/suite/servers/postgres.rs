@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::support::pgbouncer::PgBouncer;
 use super::support::postgres::Postgres;
 use super::support::rig::{Rig, item};
 use super::support::share_machine;
@@ -36,19 +37,6 @@ fn repairs_and_replays_end_in_the_sources_rows_on_postgres() {
     recovery::ends_equal(one_at_a_time::seeds(15), Postgres::new);
 }
 
-#[test]
-fn captures_end_in_their_sources_rows() {
-    for (capture, form) in ["postgres-types", "postgres-shop"]
-        .into_iter()
-        .flat_map(|name| captures::FORMS.map(|form| (name, form)))
-    {
-        let mut database = Postgres::new();
-        database.execute(&std::fs::read_to_string(captures::folder(capture).join("schema.sql")).unwrap());
-        assert_eq!(faults(&captures::apply(capture, form, &database)), [""; 0]);
-        database.assert_equals_capture(capture);
-    }
-}
-
 /// Updates and rows with no key take other ways into the server than inserts do.
 #[test]
 fn every_type_is_the_same_through_an_update_and_finds_a_row_with_no_key() {
@@ -74,7 +62,7 @@ fn every_type_is_the_same_through_an_update_and_finds_a_row_with_no_key() {
 
     let mut keyed = Postgres::new();
     keyed.execute(&schema);
-    captures::apply("postgres-types", captures::FORMS[0], &keyed);
+    captures::apply("postgres-types", captures::FORMS[0], &keyed, "", 0);
     let inserted = keyed.value(sum);
     keyed.execute("DELETE FROM scalars; DELETE FROM times; DELETE FROM arrays; INSERT INTO scalars (id) SELECT generate_series(1, 6);
                    INSERT INTO times (id) SELECT generate_series(1, 7); INSERT INTO arrays (id) SELECT generate_series(1, 3)");
@@ -280,4 +268,44 @@ fn the_catalog_is_read_again_before_any_error_or_rounding() {
     rig.wait_for_rows("items", 4);
     assert_eq!(faults(&rig.task), ["3 truncation price"]);
     assert_says(&member.metrics(), &[r#"sluicegate_records_total{outcome="applied",table="items"} 4"#]);
+}
+
+#[test]
+fn v10_an_enum_in_another_schema_with_commas_and_quotes_in_its_labels() {
+    let (mut database, other) = (Postgres::new(), Postgres::new());
+    let mood = format!("{}.mood", other.name);
+    database.execute(&format!(
+        r#"CREATE TYPE {mood} AS ENUM ('a,b', 'it''s "so"', 'c'); CREATE TABLE moods (id {mood} PRIMARY KEY)"#
+    ));
+    let task = Task::new(&database, "");
+    let changes =
+        [("c", "a,b"), ("c", r#"it's "so""#), ("c", "c"), ("c", "none"), ("d", "c"), ("d", r#"it's "so""#)];
+    let records = changes.map(|(op, id)| Sent::change(op, "moods", json!({"id": id})));
+    task.run_dump(&records[..4]).exits(0);
+    assert_eq!(database.count("moods"), 3);
+    task.run_dump(&records).exits(0);
+    assert_eq!(
+        (database.query("SELECT id FROM moods"), faults(&task)),
+        (vec![vec!["a,b".into()]], vec!["3 data id".into()])
+    );
+}
+
+#[test]
+fn p9_through_pgbouncer_in_transaction_mode() {
+    let (_machine, mut database) = (share_machine(), Postgres::whole_database());
+    database.execute("CREATE TABLE items (id int PRIMARY KEY, v varchar(3), n int CHECK (n > 0))");
+    let pooler = PgBouncer::start(&database);
+    let task = Task::at(pooler.url.clone(), "apply: { batch_size: 10 }");
+    let records: Vec<_> = (0..200)
+        .map(|id| item("c", id, "a", id % 50))
+        .chain((1..50).map(|id| item("u", id, "b", 1)))
+        .collect();
+    task.run_dump(&records).exits(0);
+    assert_eq!(
+        (database.count("items"), database.count("items WHERE v = 'b'"), task.open_exceptions().len()),
+        (196, 49, 4)
+    );
+    database.execute("ALTER TABLE items DROP CONSTRAINT items_n_check");
+    task.call("exceptions replay").exits(0);
+    assert_eq!(database.count("items"), 200);
 }

@@ -1,9 +1,12 @@
 //! TLS and SASL, which verify the server unless told otherwise and never show a password.
 
+use super::support::mongodb::MongoDb;
+use super::support::mysql::{MARIADB, MYSQL, MySql};
 use super::support::postgres::{Postgres, with_option};
 use super::support::rig::{Rig, event, item};
 use super::support::{server, share_machine};
 use crate::support::assert_says;
+use crate::support::database::Database;
 use crate::support::task::Task;
 
 #[test]
@@ -62,4 +65,24 @@ fn kafka_over_tls_with_scram() {
     run(&secure).exits(0);
     rig.wait_for_events(1);
     assert_eq!(rig.letters().len(), 1);
+}
+
+#[test]
+fn mysql_and_mongodb_over_tls() {
+    let certificate = server("SLUICEGATE_TEST_CERTIFICATES") + "/server.crt";
+    let (mysql, mariadb, mongodb) = (MySql::new(MYSQL), MySql::new(MARIADB), MongoDb::new());
+    let sql = ("sslmode=require", "sslrootcert");
+    for (url, (on, authority)) in
+        [(mysql.url(), sql), (mariadb.url(), sql), (mongodb.url(), ("tls=true", "tlsCAFile"))]
+    {
+        let check = |host: &str, options: String| {
+            Task::at(with_option(&url.replace("127.0.0.1", host), &options), "").call("check")
+        };
+        assert_says(&check("localhost", on.into()).exits(1).stderr, &[authority]);
+        check("localhost", format!("{on}&{authority}={certificate}")).exits(0);
+        // The certificate is not for this name.
+        check("127.0.0.1", format!("{on}&{authority}={certificate}")).exits(1);
+    }
+    let wrong = Task::at(mysql.url().replace("secret", "hunter2"), "").call("check").exits(1);
+    assert!(wrong.stderr.contains("check the user") && !wrong.stderr.contains("hunter2"));
 }

@@ -31,25 +31,7 @@ pub trait Database {
         None
     }
 
-    /// Sorted, and written the same way for every target.
     fn rows(&mut self, table: &TableSpec) -> Vec<TextRow> {
-        let usual = |(value, kind): (String, &str)| match kind {
-            _ if kind.ends_with("[]") || kind.starts_with("json") => {
-                value.replace(", ", ",").replace("\": ", "\":")
-            }
-            _ if kind.starts_with("numeric") && value.contains('.') => {
-                value.trim_end_matches('0').trim_end_matches('.').into()
-            }
-            "timestamptz" => value.trim_end_matches(":00").into(),
-            _ => value,
-        };
-        let kinds = || table.columns.iter().map(|column| column.kind.as_str());
-        let mut rows: Vec<TextRow> = self
-            .read(table)
-            .into_iter()
-            .map(|row| row.into_iter().zip(kinds()).map(usual).collect())
-            .collect();
-        rows.sort();
-        rows
+        table.usual(self.read(table))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use sluicegate::model::*;
-use sluicegate::target::{Capabilities, Connector, Find, Query, Result, Target, Undone, Write};
+use sluicegate::target::{Alteration, Capabilities, Connector, Find, Query, Result, Target, Undone, Write};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::database::{Database, TextRow};
@@ -47,7 +47,7 @@ impl Database for Memory {
     }
 
     fn abilities(&self) -> &'static [&'static str] {
-        &["stores-nul"]
+        &["stores-nul", "refuses-nulls"]
     }
 
     fn create(&mut self, spec: &TableSpec) {
@@ -216,12 +216,7 @@ impl Session {
 #[async_trait]
 impl Connector for Memory {
     async fn connect(&self) -> Result<Box<dyn Target>> {
-        let capabilities = Capabilities {
-            default_schema: None,
-            max_name_bytes: 255,
-            stores_nul: true,
-            wants_not_null_check: false,
-        };
+        let capabilities = Capabilities::default();
         Ok(Box::new(Session { memory: self.clone(), capabilities, transaction: None, is_aborted: false }))
     }
 }
@@ -248,6 +243,10 @@ impl Target for Session {
         let new = Stored { table: table.clone(), spec: None, rows: Arc::default() };
         self.with(|tables| _ = tables.entry(table.name.name.clone()).or_insert(new)).await;
         Ok(())
+    }
+
+    async fn alter(&mut self, _: &Alteration<'_>) -> Result<()> {
+        Err(Fault::of_table("ddl", "this target cannot be altered").into())
     }
 
     async fn evict_frozen(&mut self) -> Result<usize> {

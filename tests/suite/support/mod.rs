@@ -3,6 +3,7 @@
 pub mod database;
 pub mod memory;
 pub mod records;
+pub mod registry;
 pub mod sqlite;
 pub mod table;
 pub mod task;

@@ -61,7 +61,7 @@ impl Database for Sqlite {
     }
 
     fn abilities(&self) -> &'static [&'static str] {
-        &["sql", "stores-nul", "generated-columns", "foreign-keys"]
+        &["ddl", "refuses-nulls", "stores-nul", "generated-columns", "foreign-keys", "deferred-foreign-keys"]
     }
 
     fn create(&mut self, table: &TableSpec) {

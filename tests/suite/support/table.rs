@@ -1,5 +1,7 @@
 //! A table declared in a way that suits any target.
 
+use super::database::TextRow;
+
 /// One line for each column: `name type [key] [source-key] [not-null] [unique] [positive] [default=V] [references=T]`.
 ///
 /// `key` is the primary key, and the key of the table's records. `source-key` is only the latter.
@@ -41,8 +43,8 @@ impl TableSpec {
                 ("unique", _) => " UNIQUE".into(),
                 ("positive", _) => format!(" CHECK ({name} > 0)"),
                 ("default", value) => format!(" DEFAULT '{value}'"),
-                ("references", parent) => format!(" REFERENCES {}", quote(parent)),
-                ("cascade", _) => " ON DELETE CASCADE ON UPDATE CASCADE".into(),
+                ("references" | "cascade", _) => String::new(),
+                ("deferred", _) if column.value_of("references").is_some() => String::new(),
                 ("deferred", _) => " DEFERRABLE INITIALLY DEFERRED".into(),
                 ("identity", _) => " GENERATED ALWAYS AS IDENTITY".into(),
                 ("double-of", other) => format!(" GENERATED ALWAYS AS ({other} * 2) STORED"),
@@ -52,8 +54,43 @@ impl TableSpec {
         };
         let key: Vec<_> = self.flagged("key").iter().map(|index| quote(&self.columns[*index].name)).collect();
         let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", key.join(", ")));
-        let parts: Vec<_> = self.columns.iter().map(definition).chain(key).collect();
+        // MySQL before version 9 passes over a REFERENCES beside its column.
+        let foreign_key = |column: &ColumnSpec| {
+            let action = if column.has("cascade") { " ON DELETE CASCADE ON UPDATE CASCADE" } else { "" };
+            let timing = if column.has("deferred") { " DEFERRABLE INITIALLY DEFERRED" } else { "" };
+            Some(format!(
+                "FOREIGN KEY ({}) REFERENCES {} (id){action}{timing}",
+                quote(&column.name),
+                quote(column.value_of("references")?)
+            ))
+        };
+        let parts: Vec<_> = self
+            .columns
+            .iter()
+            .map(definition)
+            .chain(key)
+            .chain(self.columns.iter().filter_map(foreign_key))
+            .collect();
         format!("CREATE TABLE {} ({})", quote(&self.name), parts.join(", "))
+    }
+
+    /// Sorted, and written the same way for every target.
+    pub fn usual(&self, rows: Vec<TextRow>) -> Vec<TextRow> {
+        let usual = |(value, kind): (String, &str)| match kind {
+            _ if kind.ends_with("[]") || kind.starts_with("json") => {
+                value.replace(", ", ",").replace("\": ", "\":")
+            }
+            _ if kind.starts_with("numeric") && value.contains('.') => {
+                value.trim_end_matches('0').trim_end_matches('.').into()
+            }
+            "timestamptz" => value.trim_end_matches(":00").into(),
+            _ => value,
+        };
+        let kinds = || self.columns.iter().map(|column| column.kind.as_str());
+        let mut rows: Vec<TextRow> =
+            rows.into_iter().map(|row| row.into_iter().zip(kinds()).map(usual).collect()).collect();
+        rows.sort();
+        rows
     }
 
     pub fn insert_statement(&self, row: &[String]) -> String {

@@ -60,12 +60,11 @@ pub fn sluicegate() -> Command {
 impl Task {
     /// `settings` are more lines of the topology.
     pub fn new(database: &dyn Database, settings: &str) -> Self {
-        let task = Self {
-            name: unique_name(),
-            folder: tempfile::tempdir().unwrap(),
-            url: database.url(),
-            connector: database.connector(),
-        };
+        Self { connector: database.connector(), ..Self::at(database.url(), settings) }
+    }
+
+    pub fn at(url: String, settings: &str) -> Self {
+        let task = Self { name: unique_name(), folder: tempfile::tempdir().unwrap(), url, connector: None };
         task.configure(settings);
         task
     }

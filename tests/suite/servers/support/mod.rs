@@ -1,5 +1,8 @@
 pub mod connect;
 pub mod kafka;
+pub mod mongodb;
+pub mod mysql;
+pub mod pgbouncer;
 pub mod postgres;
 pub mod proxy;
 pub mod rig;

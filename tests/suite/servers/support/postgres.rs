@@ -109,12 +109,16 @@ impl Database for Postgres {
 
     fn abilities(&self) -> &'static [&'static str] {
         &[
-            "sql",
+            "ddl",
+            "widening",
+            "refuses-nulls",
             "deferred-unique",
             "refuses-nul",
             "generated-columns",
             "identity-columns",
             "foreign-keys",
+            "deferred-foreign-keys",
+            "postgres",
             "short-names",
         ]
     }

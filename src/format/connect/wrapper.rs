@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use bytestring::ByteString;
 
-use super::recall;
 use super::schema::Schema;
-use crate::format::Unreadable;
 use crate::format::json::{self, Members};
-use crate::model::Value;
+use crate::format::{Unreadable, recall};
+use crate::model::{Image, Value};
 
 /// A schema is several times the size of its payload and the same on every record, so it is
 /// recognised by its bytes and parsed once.
@@ -31,6 +31,16 @@ impl Wrappers {
             .rev()
             .find(|wrapper| bytes.starts_with(wrapper.opening.as_bytes()))
             .map(|wrapper| wrapper.opening.clone())
+    }
+
+    pub fn key(&mut self, bytes: &Bytes) -> Result<Option<Image>, Unreadable> {
+        let Some((payload, schema)) = self.open(&bytes.clone().into())? else { return Ok(None) };
+        let members = match payload.trim_start().starts_with('{') {
+            true => serde_json::from_str(&payload)?,
+            // A key of one column, unwrapped from its struct.
+            false => Members(vec![(json::Text::default(), serde_json::from_str(&payload)?)]),
+        };
+        schema.image(&payload, &members).map(Some)
     }
 
     /// The payload and its schema. `None` when the payload is null.

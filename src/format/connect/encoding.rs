@@ -1,18 +1,19 @@
-//! How Debezium puts a value into JSON, and the way back.
+//! How Debezium puts a value into JSON or Avro, and the way back.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bytestring::ByteString;
 use serde::Deserialize;
 
 use super::placeholder;
 use super::schema::Declaration;
-use crate::format::Unreadable;
-use crate::model::{Cell, Type, Zone, decimal, time};
+use crate::format::{Unreadable, json};
+use crate::model::{Case, Cell, Type, Zone, decimal, time};
 
 // Units of time, in nanoseconds.
-const MILLI: i64 = 1_000_000;
-const MICRO: i64 = 1_000;
-const NANO: i64 = 1;
+pub const MILLI: i64 = 1_000_000;
+pub const MICRO: i64 = 1_000;
+pub const NANO: i64 = 1;
 
 // How PostgreSQL's `infinity` and `-infinity` come out.
 const INFINITE_TIMESTAMPS: (i64, i64) = (9_223_372_036_825_200_000, -9_223_372_036_832_400_000);
@@ -20,12 +21,17 @@ const INFINITE_DATES: (i64, i64) = (-2_147_472_692, -2_147_472_691);
 /// PostgreSQL's longest declared bit string. Debezium gives an unlimited one a length beyond it.
 const MAX_BITS: u32 = 83_886_080;
 
+/// The same for `varchar`.
+const MAX_LENGTH: u32 = 10_485_760;
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Encoding {
     /// JSON says all there is to say.
     Plain(Type),
     Float32,
     Float64,
+    /// MySQL's `bigint unsigned`, sent as the signed number with the same bits.
+    Unsigned,
     Base64,
     Decimal {
         precision: Option<i32>,
@@ -46,10 +52,15 @@ pub enum Encoding {
     Duration {
         unit: i64,
     },
+    Instant {
+        unit: i64,
+    },
     IsoInstant,
     /// ISO 8601 with a `Z` that means nothing: a date, a time or a wall-clock timestamp.
     IsoLocal(Type),
     Array(Box<Encoding>),
+    /// A nested record, which becomes JSON.
+    Record(Vec<(String, Encoding)>),
 }
 
 /// How to read a field that came without a schema into a column.
@@ -82,8 +93,13 @@ impl Reading {
 }
 
 impl Encoding {
-    pub(super) fn declared(field: &Declaration) -> Result<Self, Unreadable> {
+    pub(crate) fn declared(field: &Declaration) -> Result<Self, Unreadable> {
         let number = |name: &str| field.parameters.get(name).and_then(|text| text.parse::<i32>().ok());
+        // These two are there with `column.propagate.source.type`.
+        let source_type = field.parameters.get("__debezium.source.column.type").map_or("", String::as_str);
+        let length = number("__debezium.source.column.length")
+            .map(i32::unsigned_abs)
+            .filter(|n| (1..=MAX_LENGTH).contains(n));
         let name = field.name.as_deref().unwrap_or_default();
         let name = ["io.debezium.", "org.apache.kafka.connect."].iter().find_map(|p| name.strip_prefix(p));
         Ok(match (name.unwrap_or_default(), field.base.as_str()) {
@@ -113,11 +129,23 @@ impl Encoding {
             (_, "boolean") => Self::Plain(Type::Bool),
             (_, "int8" | "int16") => Self::Plain(Type::Int { bits: 16 }),
             (_, "int32") => Self::Plain(Type::Int { bits: 32 }),
+            (_, "int64") if source_type.starts_with("BIGINT UNSIGNED") || source_type == "SERIAL" => {
+                Self::Unsigned
+            }
             (_, "int64") => Self::Plain(Type::BIGINT),
             (_, "float" | "float32") => Self::Float32,
             (_, "double" | "float64") => Self::Float64,
+            (_, "string") if source_type.ends_with("VARCHAR") => {
+                Self::Plain(Type::Text { length, padded: false, case: Case::Matters })
+            }
             (_, "string") => Self::Plain(Type::TEXT),
             (_, "bytes") => Self::Base64,
+            (_, "struct") if !field.fields.is_empty() => {
+                let member = |member: &Declaration| {
+                    Ok((member.field.clone().unwrap_or_default(), Self::declared(member)?))
+                };
+                Self::Record(field.fields.iter().map(member).collect::<Result<_, Unreadable>>()?)
+            }
             (_, "struct" | "map") => Self::Plain(Type::Json { parsed: false }),
             (_, "array") => {
                 let items = field.items.as_ref().ok_or("declares an array with no items")?;
@@ -133,6 +161,7 @@ impl Encoding {
         Some(match column {
             Type::Float32 => Self::Float32,
             Type::Float64 => Self::Float64,
+            Type::Unsigned { bits: 64 } => Self::Unsigned,
             Type::Bytes => Self::Base64,
             Type::Decimal { limits: Some((precision, scale)) } => {
                 Self::Decimal { precision: Some(*precision), scale: *scale }
@@ -150,12 +179,15 @@ impl Encoding {
     }
 
     /// The narrowest type that holds every value of this encoding.
-    pub(super) fn kind(&self) -> Type {
+    pub(crate) fn kind(&self) -> Type {
         let digits = |unit: &i64| 9 - unit.ilog10() as u8;
         match self {
             Self::Plain(kind) | Self::IsoLocal(kind) => kind.clone(),
             Self::Float32 => Type::Float32,
             Self::Float64 => Type::Float64,
+            Self::Unsigned => Type::Unsigned { bits: 64 },
+            Self::Record(_) => Type::Json { parsed: false },
+            Self::Instant { unit } => Type::Timestamp { digits: digits(unit), zone: Zone::With },
             Self::Base64 => Type::Bytes,
             Self::Decimal { precision, scale } => Type::Decimal { limits: precision.map(|p| (p, *scale)) },
             Self::VariableDecimal => Type::Decimal { limits: None },
@@ -169,20 +201,36 @@ impl Encoding {
         }
     }
 
-    pub(super) fn decode(&self, cell: Cell) -> Cell {
-        match placeholder::recognise(cell) {
-            Cell::Array(items) if let Self::Array(encoding) = self => placeholder::recognise(Cell::Array(
-                items.into_iter().map(|item| encoding.decode_value(item)).collect(),
-            )),
-            cell => self.decode_value(cell),
+    pub(crate) fn decode(&self, cell: Cell) -> Cell {
+        match self.decode_value(placeholder::recognise(cell)) {
+            array @ Cell::Array(_) => placeholder::recognise(array),
+            cell => cell,
         }
     }
 
     /// A cell in another form than the encoding's is left for the check against its column.
-    fn decode_value(&self, cell: Cell) -> Cell {
+    pub(crate) fn decode_value(&self, cell: Cell) -> Cell {
         let (decoded, expected) = match (self, &cell) {
             (Self::Float32, Cell::Int(_) | Cell::Decimal(_)) => (float32(&cell.to_text()), "a float"),
             (Self::Float64, Cell::Int(_) | Cell::Decimal(_)) => (float64(&cell.to_text()), "a float"),
+            (Self::Unsigned, Cell::Int(value @ ..0)) => {
+                return Cell::Decimal(value.cast_unsigned().to_string().into());
+            }
+            (Self::Plain(Type::Uuid), Cell::Bytes(bytes)) => {
+                (uuid::Uuid::from_slice(bytes).ok().map(|id| Cell::text(id.to_string())), "a UUID")
+            }
+            (Self::Record(members), Cell::Json(text)) => (record(text, members), "a record"),
+            (Self::Array(encoding), Cell::Array(items)) => {
+                return Cell::Array(items.iter().map(|item| encoding.decode_value(item.clone())).collect());
+            }
+            (Self::Decimal { scale, .. }, Cell::Bytes(bytes)) => (
+                decimal::from_unscaled(bytes, *scale).map(|digits| Cell::Decimal(digits.into())),
+                "a decimal",
+            ),
+            (Self::Bits { length }, Cell::Bytes(bytes)) => return bits(bytes, *length),
+            (Self::Instant { unit }, Cell::Int(count)) => {
+                return Cell::Instant(i128::from(*count) * i128::from(*unit));
+            }
             (Self::Base64, Cell::Text(text)) => {
                 (base64(text).map(|bytes| Cell::Bytes(bytes.into())), "base64")
             }
@@ -195,7 +243,9 @@ impl Encoding {
             (Self::VariableDecimal, Cell::Text(text)) if !decimal::is_special(text) => {
                 (None, "a decimal with its scale")
             }
-            (Self::Bits { length }, Cell::Text(text)) => (bits(text, *length), "bits in base64"),
+            (Self::Bits { length }, Cell::Text(text)) => {
+                (base64(text).map(|bytes| bits(&bytes, *length)), "bits in base64")
+            }
             (Self::Days, Cell::Int(days)) => (date(*days), "a date within range"),
             (Self::Time { unit }, Cell::Int(count)) => {
                 (count.checked_mul(*unit).map(Cell::Time), "a time within range")
@@ -240,12 +290,25 @@ fn base64(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(text).ok()
 }
 
-/// Widened through its shortest digits, so that 0.1 stays 0.1. A number with more digits than any
-/// float is printed with keeps them, for the check to find.
+fn record(text: &ByteString, encodings: &[(String, Encoding)]) -> Option<Cell> {
+    let json::Members(members) = serde_json::from_str(text).ok()?;
+    Some(json::object(members.iter().map(|(name, value)| {
+        let (cell, encoding) =
+            (json::cell(text, value), encodings.iter().find(|(known, _)| *known == name.0));
+        (&*name.0, encoding.iter().fold(cell, |cell, (_, encoding)| encoding.decode_value(cell)))
+    })))
+}
+
+/// Through its shortest digits, so that 0.1 stays 0.1.
+pub fn widened(narrow: f32) -> f64 {
+    narrow.to_string().parse().expect("it has just been printed")
+}
+
+/// A number with more digits than any float is printed with keeps them, for the check to find.
 fn float32(text: &str) -> Option<Cell> {
     let narrow: f32 = text.parse().ok()?;
     let is_float = decimal::magnitudes(text).is_some_and(|(first, last)| first - last < 9);
-    if is_float && narrow.is_normal() { float64(&narrow.to_string()) } else { float64(text) }
+    if is_float && narrow.is_normal() { Some(Cell::Float(widened(narrow))) } else { float64(text) }
 }
 
 fn float64(text: &str) -> Option<Cell> {
@@ -253,7 +316,12 @@ fn float64(text: &str) -> Option<Cell> {
 }
 
 fn unscaled(text: &str, scale: i32) -> Option<Cell> {
-    Some(Cell::Decimal(decimal::from_unscaled(&base64(text)?, scale)?.into()))
+    let mut short = [0; 24];
+    let digits = match BASE64_STANDARD.decode_slice(text, &mut short) {
+        Ok(length) => decimal::from_unscaled(&short[..length], scale),
+        Err(_) => decimal::from_unscaled(&base64(text)?, scale),
+    };
+    Some(Cell::Decimal(digits?.into()))
 }
 
 fn variable_decimal(text: &str) -> Option<Cell> {
@@ -266,11 +334,11 @@ fn variable_decimal(text: &str) -> Option<Cell> {
     unscaled(&parts.value, parts.scale)
 }
 
-fn bits(text: &str, length: Option<u32>) -> Option<Cell> {
-    let all: String = base64(text)?.iter().rev().map(|byte| format!("{byte:08b}")).collect();
+fn bits(bytes: &[u8], length: Option<u32>) -> Cell {
+    let all: String = bytes.iter().rev().map(|byte| format!("{byte:08b}")).collect();
     let significant = all.trim_start_matches('0');
     let padding = length.map_or(0, |length| (length as usize).saturating_sub(significant.len()));
-    Some(Cell::Bits(("0".repeat(padding) + significant).into()))
+    Cell::Bits(("0".repeat(padding) + significant).into())
 }
 
 fn date(days: i64) -> Option<Cell> {

@@ -6,23 +6,23 @@ use bytestring::ByteString;
 use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
-use super::{Encoding, placeholder, recall};
-use crate::format::Unreadable;
+use super::{Encoding, placeholder};
 use crate::format::json::{self, Members};
-use crate::model::{Field, Image, Shape};
+use crate::format::{Unreadable, recall};
+use crate::model::{Cell, Field, Image, Shape};
 
 /// A schema or one of its fields, as the converter writes it. A field's default is never used:
 /// null on the wire is NULL in the row.
-#[derive(Deserialize)]
+#[derive(Deserialize, Default)]
 pub struct Declaration {
     #[serde(rename = "type")]
     pub base: String,
     pub name: Option<String>,
-    field: Option<String>,
+    pub field: Option<String>,
     #[serde(default)]
     pub parameters: HashMap<String, String>,
     #[serde(default)]
-    fields: Vec<Declaration>,
+    pub fields: Vec<Declaration>,
     pub items: Option<Box<Declaration>>,
 }
 
@@ -40,6 +40,10 @@ struct Layout {
 }
 
 impl Schema {
+    pub fn new(encodings: HashMap<String, Encoding>) -> Self {
+        Self { encodings, layouts: Vec::new() }
+    }
+
     pub fn parse(text: &str) -> Result<Self, Unreadable> {
         let Some(root) = serde_json::from_str::<Option<Declaration>>(text)? else {
             return Ok(Self::default());
@@ -54,8 +58,7 @@ impl Schema {
         };
         let named =
             |field: &Declaration| Ok((field.field.clone().unwrap_or_default(), Encoding::declared(field)?));
-        let encodings = fields.into_iter().map(named).collect::<Result<_, Unreadable>>()?;
-        Ok(Self { encodings, layouts: Vec::new() })
+        fields.into_iter().map(named).collect::<Result<_, Unreadable>>().map(Self::new)
     }
 
     pub fn image(&mut self, payload: &ByteString, Members(members): &Members) -> Result<Image, Unreadable> {
@@ -84,7 +87,8 @@ impl Layout {
             kind: encoding.as_ref().map(Encoding::kind),
         };
         Ok(Self {
-            shape: Shape { fields: names.iter().zip(&encodings).map(field).collect() }.into(),
+            shape: Shape { fields: names.iter().zip(&encodings).map(field).collect(), others: Cell::Absent }
+                .into(),
             encodings,
         })
     }

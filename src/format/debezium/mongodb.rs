@@ -1,0 +1,115 @@
+//! Debezium's changes of MongoDB documents. Each top-level field is a cell.
+
+use std::sync::{Arc, LazyLock};
+
+use bson::{Bson, Document};
+use indexmap::IndexMap;
+use regex::{Captures, Regex};
+use serde::Deserialize;
+
+use crate::format::{Unreadable, recall};
+use crate::model::document::{self, Patch, PatchAction};
+use crate::model::{Cell, Field, Image, Operation, Shape};
+
+const ID: &str = "_id";
+
+/// Of an update that comes without its document. Names are paths with dots.
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase")]
+struct UpdateDescription {
+    removed_fields: Option<Vec<String>>,
+    updated_fields: Option<String>,
+    truncated_arrays: Option<Vec<TruncatedArray>>,
+}
+
+#[derive(Deserialize)]
+struct TruncatedArray {
+    field: String,
+    size: usize,
+}
+
+#[derive(Default)]
+pub struct Documents {
+    shapes: Vec<Arc<Shape>>,
+}
+
+impl Documents {
+    /// `after` is extended JSON, and `description` is JSON.
+    pub fn after(
+        &mut self,
+        operation: Operation,
+        after: Option<&str>,
+        description: Option<&str>,
+    ) -> Result<Option<Image>, Unreadable> {
+        let (cells, others) = match (after, description) {
+            _ if operation.removes() => return Ok(None),
+            (Some(after), _) => (
+                members(after)?.into_iter().map(|(name, value)| (name, cell(value))).collect(),
+                Cell::Removed,
+            ),
+            (None, Some(description)) => (changed(serde_json::from_str(description)?)?, Cell::Unchanged),
+            (None, None) => return Ok(None),
+        };
+        let is_it = |shape: &Arc<Shape>| {
+            shape.others == others && shape.fields.iter().map(|field| &field.name).eq(cells.keys())
+        };
+        let shape = recall(&mut self.shapes, is_it, || Ok(shape(cells.keys(), others.clone())))?.clone();
+        Ok(Some(Image { shape, cells: cells.into_values().collect() }))
+    }
+}
+
+/// A record's key, which is `{"id": "<extended JSON>"}`, as the document's `_id`.
+pub fn key(sent: &Image) -> Option<Image> {
+    static SHAPE: LazyLock<Arc<Shape>> = LazyLock::new(|| shape([&ID.to_owned()], Cell::Absent));
+    let id = sent.cells[sent.shape.fields.iter().position(|field| field.name == "id")?].as_str()?;
+    Some(Image { shape: SHAPE.clone(), cells: [cell(parse(id)?)].into() })
+}
+
+fn shape<'a>(names: impl IntoIterator<Item = &'a String>, others: Cell) -> Arc<Shape> {
+    Shape { fields: names.into_iter().map(|name| Field { name: name.clone(), kind: None }).collect(), others }
+        .into()
+}
+
+fn cell(value: Bson) -> Cell {
+    if value == Bson::Null { Cell::Null } else { Cell::Bson(value.into()) }
+}
+
+fn parse(text: &str) -> Option<Bson> {
+    // Debezium writes doubles that are not finite as bare words, which JSON does not have.
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)"#).expect("a pattern"));
+    let wrap = |token: &Captures| {
+        token.get(1).map_or(token[0].into(), |word| format!(r#"{{"$numberDouble":"{}"}}"#, word.as_str()))
+    };
+    document::from_json(
+        serde_json::from_str(text).or_else(|_| serde_json::from_str(&TOKEN.replace_all(text, wrap))).ok()?,
+    )
+}
+
+fn members(text: &str) -> Result<Document, Unreadable> {
+    match parse(text) {
+        Some(Bson::Document(members)) => Ok(members),
+        _ => Err("has a document that is not extended JSON".into()),
+    }
+}
+
+fn changed(description: UpdateDescription) -> Result<IndexMap<String, Cell>, Unreadable> {
+    let cut = description
+        .truncated_arrays
+        .into_iter()
+        .flatten()
+        .map(|array| (array.field, PatchAction::CutArray(array.size)));
+    let removed = description.removed_fields.into_iter().flatten().map(|path| (path, PatchAction::Remove));
+    let set = members(description.updated_fields.as_deref().unwrap_or("{}"))?.into_iter();
+    let mut fields = IndexMap::<String, Vec<Patch>>::new();
+    for (path, action) in cut.chain(removed).chain(set.map(|(path, value)| (path, PatchAction::Set(value)))) {
+        let mut path: Vec<_> = path.split('.').map(String::from).collect();
+        fields.entry(path.remove(0)).or_default().push(Patch { path, action });
+    }
+    let whole = |patches: Vec<Patch>| match &patches[..] {
+        [Patch { path, action: PatchAction::Set(value) }] if path.is_empty() => cell(value.clone()),
+        [Patch { path, action: PatchAction::Remove }] if path.is_empty() => Cell::Removed,
+        _ => Cell::Patch(patches.into()),
+    };
+    Ok(fields.into_iter().map(|(name, patches)| (name, whole(patches))).collect())
+}

@@ -1,0 +1,121 @@
+//! A collection as a table: its columns are the fields that its validator and its unique indexes name.
+
+use bson::{Bson, Document, doc};
+use futures_util::TryStreamExt;
+use mongodb::Database;
+use mongodb::error::Result;
+
+use crate::model::{Case, Column, Table, TableName, Type, Unique, Zone};
+use crate::target::sqlite::declared_type;
+
+/// The column that stands for every field that has none. A whole document removes those.
+pub const OTHER_FIELDS: &str = "$others";
+/// A unique index of this name is what a SQL table's primary key is.
+pub const PRIMARY_KEY: &str = "primary_key";
+
+/// What `listCollections` says, with the indexes. `None` if there is no such collection.
+pub async fn definition(database: &Database, name: &str) -> Result<Option<(Document, Vec<Document>)>> {
+    let ask =
+        async |command| database.run_cursor_command(command).await?.try_collect::<Vec<Document>>().await;
+    let (collections, indexes) = tokio::join!(
+        ask(doc! { "listCollections": 1, "filter": { "name": name } }),
+        ask(doc! { "listIndexes": name })
+    );
+    match collections?.pop() {
+        Some(view) if view.get_str("type").ok() == Some("view") => Ok(Some((view, Vec::new()))),
+        Some(collection) => Ok(Some((collection, indexes?))),
+        None => Ok(None),
+    }
+}
+
+pub fn version(definition: &(Document, Vec<Document>)) -> String {
+    format!("{definition:?}")
+}
+
+pub fn table(name: &TableName, definition: &(Document, Vec<Document>)) -> Table {
+    let ((collection, indexes), none) = (definition, Document::new());
+    let options = collection.get_document("options").unwrap_or(&none);
+    let schema = options
+        .get_document("validator")
+        .and_then(|validator| validator.get_document("$jsonSchema"))
+        .unwrap_or(&none);
+    let properties = schema.get_document("properties").unwrap_or(&none).iter();
+    let columns = properties.map(|(name, property)| column(name, property.as_document().unwrap_or(&none)));
+    let mut table = Table::new(
+        name.clone(),
+        [Column::field(OTHER_FIELDS, None)].into_iter().chain(columns).collect(),
+        Vec::new(),
+    );
+    table.version = version(definition);
+    table.is_open =
+        schema.get_bool("additionalProperties").unwrap_or(true) || schema.contains_key("patternProperties");
+    let is_ordinary =
+        collection.get_str("type").ok() == Some("collection") && !options.get_bool("capped").unwrap_or(false);
+    table.objection = (!is_ordinary)
+        .then(|| "a view, a capped collection or a time series cannot be written in a transaction".into());
+
+    for index in indexes.iter().filter(|index| {
+        index.get_bool("unique").unwrap_or(false) || index.get_str("name").ok() == Some("_id_")
+    }) {
+        let paths: Vec<_> = index.get_document("key").unwrap_or(&none).keys().cloned().collect();
+        let mut place = |path: &String| {
+            let field = path.split('.').next().unwrap_or(path);
+            table.column(field).unwrap_or_else(|| {
+                table.columns.push(Column::field(field, None));
+                table.columns.len() - 1
+            })
+        };
+        let columns: Vec<_> = paths.iter().map(&mut place).collect();
+        let condition = ["partialFilterExpression", "sparse"]
+            .iter()
+            .find_map(|name| index.get(name))
+            .map(Bson::to_string);
+        let is_simple = !index.contains_key("collation") && paths.iter().all(|path| !path.contains('.'));
+        match index.get_str("name").ok() == Some(PRIMARY_KEY) && is_simple && condition.is_none() {
+            true => table.primary_key = columns,
+            // Only a simple index has expressions: the names of its fields.
+            false => table.uniques.push(Unique {
+                columns,
+                plain: is_simple && condition.is_none(),
+                expressions: if is_simple { paths } else { Vec::new() },
+                condition,
+                deferrable: false,
+            }),
+        }
+    }
+    table
+}
+
+fn column(name: &str, property: &Document) -> Column {
+    let types: Vec<_> = match property.get("bsonType").or(property.get("type")) {
+        Some(Bson::Array(types)) => types.iter().filter_map(Bson::as_str).collect(),
+        one => one.and_then(Bson::as_str).into_iter().collect(),
+    };
+    let only = match types.iter().filter(|name| **name != "null").collect::<Vec<_>>()[..] {
+        [only] => only,
+        _ => "any",
+    };
+    let length = property.get("maxLength").and_then(|length| length.to_string().parse().ok());
+    let in_sql = property
+        .get_str("description")
+        .ok()
+        .and_then(|description| description.strip_prefix("sql:"))
+        .map(str::trim);
+    let kind = match only {
+        _ if let Some(declared) = in_sql => declared_type(&declared.to_ascii_lowercase()),
+        "bool" | "boolean" => Type::Bool,
+        "int" => Type::Int { bits: 32 },
+        "long" => Type::BIGINT,
+        "double" => Type::Float64,
+        "decimal" => Type::Decimal { limits: None },
+        "string" => Type::Text { length, padded: false, case: Case::Matters },
+        "date" => Type::Timestamp { digits: 3, zone: Zone::Either },
+        "object" => Type::Json { parsed: true },
+        _ => Type::Other,
+    };
+    Column {
+        nullable: types.is_empty() || types.contains(&"null"),
+        unlimited: if only == "binData" { "uuid" } else { only }.into(),
+        ..Column::new(name, kind, in_sql.unwrap_or(only))
+    }
+}

@@ -1,0 +1,103 @@
+//! Rows as documents, filters and updates. A record's names and values never become operators or paths.
+
+use bson::{Bson, Document, RawDocumentBuf, doc};
+
+use super::catalog::OTHER_FIELDS;
+use super::values::to_bson;
+use crate::model::{Cell, Class, Fault, Step, Table, document};
+use crate::target::{Result, misfit_fault};
+
+pub const MAX_DOCUMENT_BYTES: usize = 16 << 20;
+
+pub fn value(table: &Table, row: &[Cell], column: usize) -> Result<Bson> {
+    let column_itself = &table.columns[column];
+    to_bson(&row[column], column_itself).map_err(|misfit| misfit_fault(misfit, column_itself).into())
+}
+
+/// In a filter or an update, such a name would be a path or an operator.
+pub fn is_awkward(name: &str) -> bool {
+    name.is_empty() || name.starts_with('$') || name.contains('.')
+}
+
+pub fn whole(table: &Table, row: &[Cell], columns: impl Iterator<Item = usize>) -> Result<Document> {
+    let kept = columns.filter(|column| row[*column].is_given() && row[*column] != Cell::Removed);
+    kept.map(|column| Ok((table.columns[column].name.clone(), value(table, row, column)?))).collect()
+}
+
+pub fn filter(table: &Table, row: &[Cell], columns: &[usize]) -> Result<Document> {
+    let (mut filter, mut computed) = (Document::new(), Vec::new());
+    for column in columns.iter().filter(|column| table.columns[**column].name != OTHER_FIELDS) {
+        let (name, value) = (&table.columns[*column].name, value(table, row, *column)?);
+        if is_awkward(name) {
+            let field = doc! { "$getField": { "$literal": name } };
+            computed.push(doc! { "$eq": [{ "$ifNull": [field, Bson::Null] }, { "$literal": value }] });
+        } else {
+            filter.insert(name, doc! { "$eq": value });
+        }
+    }
+    filter.extend((!computed.is_empty()).then(|| ("$expr".into(), doc! { "$and": computed }.into())));
+    Ok(filter)
+}
+
+/// A replacement or a set of operators. `None` if the change can only be made to a document that has been read.
+pub fn update(table: &Table, row: &[Cell], columns: &[usize]) -> Result<Option<Document>> {
+    let name = |column: &usize| &*table.columns[*column].name;
+    let fields = || columns.iter().filter(|column| name(column) != OTHER_FIELDS);
+    if fields().any(|column| {
+        is_awkward(name(column)) || name(column) == "_id" || matches!(row[*column], Cell::Patch(_))
+    }) {
+        return Ok(None);
+    } else if fields().count() < columns.len() {
+        return whole(table, row, 0..row.len()).map(Some);
+    }
+    let removed = fields()
+        .filter(|column| row[**column] == Cell::Removed)
+        .map(|column| (name(column).into(), 1.into()));
+    let operators = [("$set", whole(table, row, fields().copied())?), ("$unset", removed.collect())];
+    Ok(Some(
+        operators
+            .into_iter()
+            .filter(|(_, fields)| !fields.is_empty())
+            .map(|(name, fields)| (name.into(), fields.into()))
+            .collect(),
+    ))
+}
+
+/// The stored document with the change made to it.
+pub fn changed(table: &Table, mut stored: Document, row: &[Cell], columns: &[usize]) -> Result<Document> {
+    if columns.iter().any(|column| table.columns[*column].name == OTHER_FIELDS) {
+        let id = stored.remove("_id").map(|id| ("_id".to_owned(), id));
+        return Ok(id.into_iter().chain(whole(table, row, 0..row.len())?).collect());
+    }
+    for column in columns {
+        let name = &table.columns[*column].name;
+        match &row[*column] {
+            Cell::Removed => stored.remove(name),
+            Cell::Patch(patches) => match document::patched(
+                &stored.get(name).map_or(Cell::Removed, |old| Cell::Bson(old.clone().into())),
+                patches,
+            ) {
+                Cell::Bson(new) => stored.insert(name, (*new).clone()),
+                _ => {
+                    let message = format!(
+                        "the update changes a part of `{name}` that the target's document does not have"
+                    );
+                    return Err(Fault::new(Class::Data, Step::Write, "no_such_part", message)
+                        .in_column(name)
+                        .into());
+                }
+            },
+            _ => stored.insert(name, value(table, row, *column)?),
+        };
+    }
+    Ok(stored)
+}
+
+pub fn encoded(document: &Document) -> Result<RawDocumentBuf> {
+    let refuse = |class, code, message| Err(Fault::new(class, Step::Write, code, message).into());
+    match RawDocumentBuf::try_from(document) {
+        Ok(raw) if raw.as_bytes().len() <= MAX_DOCUMENT_BYTES => Ok(raw),
+        Ok(_) => refuse(Class::Truncation, "too_large", "the document is larger than MongoDB's 16 MiB"),
+        Err(_) => refuse(Class::Data, "nul_character", "a field's name holds a NUL character"),
+    }
+}

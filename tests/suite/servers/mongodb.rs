@@ -1,0 +1,122 @@
+//! MongoDB as a target.
+
+use bson::doc;
+use serde_json::{Value, json};
+
+use super::support::mongodb::{MongoDb, text};
+use super::support::share_machine;
+use crate::captures::{EXTEND, FORMS, apply, copied_rows, expected, faults, folder};
+use crate::support::records::Sent;
+use crate::support::task::Task;
+use crate::{one_at_a_time, recovery, scenario};
+
+#[test]
+fn scenarios_and_properties_on_mongodb() {
+    let (_machine, database) = (share_machine(), MongoDb::new());
+    scenario::run_all(|| database.emptied());
+    one_at_a_time::holds(one_at_a_time::seeds(20), || database.emptied());
+    recovery::ends_equal(one_at_a_time::seeds(10), || database.emptied());
+}
+
+/// A change from Debezium's MongoDB connector. `fields` are members of its envelope.
+fn change(op: &str, id: i32, mut fields: Value) -> Sent {
+    (fields["op"], fields["source"]) = (op.into(), json!({"db": "app", "collection": "people"}));
+    Sent::new("people", Some(json!({"id": id.to_string()}).to_string()), Some(fields.to_string().into()))
+}
+
+fn whole(op: &str, document: Value) -> Sent {
+    change(op, document["_id"].as_i64().unwrap() as i32, json!({"after": document.to_string()}))
+}
+
+fn partial(id: i32, updated: Value, removed: &[&str], truncated: Value) -> Sent {
+    let description =
+        json!({"updatedFields": updated.to_string(), "removedFields": removed, "truncatedArrays": truncated});
+    change("u", id, json!({"after": null, "updateDescription": description}))
+}
+
+#[test]
+fn updates_without_their_documents_change_only_what_they_name() {
+    let history = [
+        whole(
+            "c",
+            json!({"_id": 1, "name": "a", "Name": "b", "home": {"city": "Köln", "zip": 1}, "tags": [1, 2, 3]}),
+        ),
+        partial(
+            1,
+            json!({"home.city": "Bonn", "n": {"$numberLong": "5"}}),
+            &["name"],
+            json!([{"field": "tags", "size": 1}]),
+        ),
+        partial(1, json!({"tags.2": "x"}), &["home.zip"], Value::Null),
+        whole("c", json!({"_id": 2, "old": true})),
+        whole("u", json!({"_id": 2, "new": null})),
+        whole("c", json!({"_id": 3})),
+        // Compaction has taken its delete.
+        Sent { value: None, ..change("d", 3, json!({})) },
+        partial(4, json!({"n": 1}), &[], Value::Null),
+    ];
+    // Where the dump is cut decides which changes meet in a batch, and which fields a member has seen.
+    for cut in 0..history.len() {
+        let database = MongoDb::new();
+        let task = Task::new(&database, &format!("{EXTEND}\nerrors: {{ missing_update: insert }}"));
+        for records in [&history[..=cut], &history] {
+            task.run_dump(records).exits(0);
+        }
+        let first =
+            doc! { "_id": 1, "Name": "b", "home": { "city": "Bonn" }, "tags": [1, null, "x"], "n": 5_i64 };
+        assert_eq!(database.documents("people"), [first, doc! { "_id": 2, "new": null }], "{cut}");
+        assert_eq!(faults(&task), ["people {_id:4} missing_update null"]);
+    }
+}
+
+#[test]
+fn documents_with_ever_new_fields_all_arrive() {
+    let (_machine, database) = (share_machine(), MongoDb::new());
+    let records: Vec<_> = (0..2500).map(|id| whole("c", json!({"_id": id, format!("f{id}"): id}))).collect();
+    Task::new(&database, EXTEND).run_dump(&records).exits(0);
+    let documents = database.documents("people");
+    assert!(documents.len() == 2500 && documents.iter().all(|document| document.len() == 2));
+}
+
+#[test]
+fn rows_become_documents_with_bsons_own_types() {
+    let database = MongoDb::new();
+    apply("postgres-types", FORMS[0], &database, EXTEND, 0);
+    let row =
+        database.documents("scalars").into_iter().find(|row| row.get_i32("id").ok() == Some(1)).unwrap();
+    let types = ["flag", "small", "big", "twice", "price", "raw", "uid", "doc"]
+        .map(|name| format!("{:?}", row.get(name).unwrap().element_type()));
+    assert_eq!(
+        types,
+        ["Boolean", "Int32", "Int64", "Double", "Decimal128", "Binary", "Binary", "EmbeddedDocument"]
+    );
+}
+
+#[test]
+fn a_key_that_is_the_documents_id_can_change() {
+    let database = MongoDb::new();
+    let task = Task::new(
+        &database,
+        &format!("{EXTEND}\ntables: {{ customers: {{ columns: {{ rename: {{ id: _id }} }} }} }}"),
+    );
+    std::fs::copy(folder("postgres-shop").join(FORMS[0]), task.path("dump.jsonl")).unwrap();
+    task.call("run --input dump.jsonl").exits(0);
+    let mut rows: Vec<Vec<_>> =
+        database.documents("customers").iter().map(|row| row.values().map(text).collect()).collect();
+    let mut wanted =
+        copied_rows(&expected("postgres-shop").into_iter().find(|(name, _)| name == "customers").unwrap().1);
+    [&mut rows, &mut wanted].into_iter().for_each(|rows| rows.sort());
+    assert_eq!(rows, wanted);
+}
+
+#[test]
+fn p10_a_document_of_17_mb_is_an_exception_and_stays_whole_in_the_ledger() {
+    let (_machine, database) = (share_machine(), MongoDb::new());
+    let task = Task::new(&database, &format!("{EXTEND}\napply: {{ batch_bytes: 64MiB }}"));
+    let noise = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(17_000_000));
+    let change =
+        |(id, length): (i32, usize)| Sent::change("c", "items", json!({"id": id, "v": noise[..length]}));
+    task.run_dump(&[(1, 9_000_000), (2, 17_000_000), (3, 9_000_000)].map(change)).exits(0);
+    assert_eq!((database.count("items"), faults(&task)), (2, vec!["items {id:2} truncation null".into()]));
+    assert!(task.call("exceptions show --json").exits(0).stdout.contains(&noise));
+}

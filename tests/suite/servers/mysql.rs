@@ -1,0 +1,73 @@
+//! MySQL and MariaDB as targets.
+
+use serde_json::json;
+
+use super::support::mysql::{MARIADB, MYSQL, MySql};
+use super::support::{have_machine, share_machine};
+use crate::captures::faults;
+use crate::support::assert_says;
+use crate::support::records::Sent;
+use crate::support::task::Task;
+use crate::{one_at_a_time, recovery, scenario};
+
+fn holds_to_the_scenarios_and_the_model(server: &'static str) {
+    let (_machine, database) = (share_machine(), MySql::new(server));
+    scenario::run_all(|| database.emptied());
+    one_at_a_time::holds(one_at_a_time::seeds(20), || database.emptied());
+    recovery::ends_equal(one_at_a_time::seeds(10), || database.emptied());
+}
+
+#[test]
+fn scenarios_and_properties_on_mysql() {
+    holds_to_the_scenarios_and_the_model(MYSQL);
+}
+
+#[test]
+fn scenarios_and_properties_on_mariadb() {
+    holds_to_the_scenarios_and_the_model(MARIADB);
+}
+
+#[test]
+fn a_table_whose_engine_has_no_transactions_is_refused() {
+    let mut database = MySql::new(MYSQL);
+    database.execute("CREATE TABLE items (id int PRIMARY KEY) ENGINE = MyISAM");
+    let task = Task::new(&database, "tables: { items: {} }");
+    assert_says(&task.call("check").exits(2).stderr, &["MyISAM", "ENGINE = InnoDB"]);
+    task.run_dump(&[Sent::change("c", "items", json!({"id": 1}))]).exits(4);
+    assert_eq!(database.value("SELECT count(*) FROM items"), "0");
+}
+
+#[test]
+fn p10_writes_are_split_by_bytes_and_a_row_beyond_the_packet_is_an_exception() {
+    let _machine = have_machine();
+    for server in [MYSQL, MARIADB] {
+        let mut database = MySql::new(server);
+        database.execute("CREATE TABLE items (id int PRIMARY KEY, v longtext)");
+        let noise = |length| String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(length));
+        let change = |op, id, length| Sent::change(op, "items", json!({"id": id, "v": noise(length)}));
+        let mut records: Vec<_> =
+            (0..100).map(|id| change("c", id, 100_000)).chain([change("c", 100, 2_000_000)]).collect();
+        let (task, usual) = (Task::new(&database, ""), database.value("SELECT @@global.max_allowed_packet"));
+        database.execute("SET GLOBAL max_allowed_packet = 1048576");
+        let inserted = task.run_dump(&records);
+        records.extend((0..100).map(|id| change("u", id, 100_001 - id)));
+        let updated = task.run_dump(&records);
+        database.execute(&format!("SET GLOBAL max_allowed_packet = {usual}"));
+        [inserted, updated].into_iter().for_each(|run| drop(run.exits(0)));
+        assert_eq!(database.value("SELECT count(*) FROM items WHERE length(v) = 100001 - id"), "100");
+        assert_eq!(faults(&task), ["items {id:100} truncation null"]);
+        task.call("exceptions replay").exits(0);
+        assert_eq!(database.value("SELECT length(v) FROM items WHERE id = 100"), "2000000");
+    }
+}
+
+#[test]
+fn a_number_in_json_that_mysql_would_round_is_rejected() {
+    let mut database = MySql::new(MYSQL);
+    database.execute("CREATE TABLE items (id int PRIMARY KEY, doc json)");
+    let task = Task::new(&database, "");
+    let change = |(id, doc)| Sent::change("c", "items", json!({"id": id, "doc": doc}));
+    task.run_dump(&[(1, "[0.1, 18446744073709551615]"), (2, "[0.1234567890123456789]")].map(change)).exits(0);
+    assert_eq!(database.query("SELECT doc FROM items"), [["[0.1, 18446744073709551615]"]]);
+    assert_eq!(faults(&task), ["items {id:2} truncation doc"]);
+}
