@@ -77,7 +77,7 @@ fn wishes(router: &Router, items: &[Item]) -> BTreeMap<usize, Wish> {
                 column.filter(|column| !destination.stays_narrow.contains(column)).and_then(|column| {
                     let sent = route.bindings.kind_for(change.after.as_ref()?, column)?;
                     let kind = &destination.table.columns[column].kind;
-                    let wider = wider(kind, sent).filter(|wider| wider != kind)?;
+                    let wider = kind.joined(sent).filter(|wider| wider != kind)?;
                     Some(Wish { widened: Some((column, wider)), ..Wish::default() })
                 })
             }
@@ -105,37 +105,4 @@ fn new_table(router: &Router, route: &Route, change: &Change) -> Option<Wish> {
     };
     let has_types = router.capabilities().stores_documents || added.iter().all(|field| field.kind.is_some());
     (has_types && router.may_create(route.destination)).then_some(Wish { added, key, widened: None })
-}
-
-/// A type of the column's family that holds the values of both.
-fn wider(column: &Type, sent: &Type) -> Option<Type> {
-    // The digits before and after the point, where there is a limit.
-    let digits = |kind: &Type| match kind {
-        Type::Int { bits } => Some(Some(((1u64 << (bits - 1)).ilog10() as i32 + 1, 0))),
-        Type::Unsigned { bits } => Some(Some(((1u128 << bits).ilog10() as i32 + 1, 0))),
-        Type::Decimal { limits } => Some(limits.map(|(precision, scale)| (precision - scale, scale))),
-        _ => None,
-    };
-    Some(match (column, sent) {
-        (Type::Int { bits }, Type::Int { bits: more }) => Type::Int { bits: *bits.max(more) },
-        (Type::Unsigned { bits: ..64 }, Type::Int { .. }) => Type::BIGINT,
-        (Type::Float32, Type::Float64) => Type::Float64,
-        (Type::Text { length, padded: false, case }, Type::Text { length: more, .. }) => Type::Text {
-            length: length.zip(*more).map(|(length, more)| length.max(more)),
-            padded: false,
-            case: *case,
-        },
-        (Type::ShortText { .. }, Type::Text { .. }) => Type::TEXT,
-        (Type::Time { digits }, Type::Time { digits: more @ ..=6 }) => {
-            Type::Time { digits: *digits.max(more) }
-        }
-        (Type::Timestamp { digits, zone }, Type::Timestamp { digits: more @ ..=6, .. }) => {
-            Type::Timestamp { digits: *digits.max(more), zone: *zone }
-        }
-        (Type::Array(items), Type::Array(more)) => Type::Array(wider(items, more)?.into()),
-        _ => {
-            let both = digits(column)?.zip(digits(sent)?);
-            Type::Decimal { limits: both.map(|((a, b), (c, d))| (a.max(c) + b.max(d), b.max(d))) }
-        }
-    })
 }

@@ -300,11 +300,7 @@ impl Router {
         for route in &self.routes {
             let destination = &mut self.destinations[route.destination];
             if destination.table.is_open && !route.bindings.unknown.is_empty() {
-                route
-                    .bindings
-                    .unknown
-                    .iter()
-                    .for_each(|field| destination.table.learn(&field.name, field.kind.as_ref()));
+                route.bindings.unknown.iter().for_each(|field| destination.table.learn(&field.name));
                 grown.push(route.destination);
             }
         }
@@ -398,7 +394,7 @@ impl Router {
         let referring = settings.references.values().flat_map(|reference| &reference.columns);
         let table = &mut self.destinations[destination].table;
         let width = table.columns.len();
-        named().chain(referring).chain(&settings.key).for_each(|name| table.learn(name, None));
+        named().chain(referring).chain(&settings.key).for_each(|name| table.learn(name));
         if table.columns.len() > width {
             self.grown.push(destination);
             self.routes.iter_mut().for_each(|route| route.bindings.forget());
@@ -420,7 +416,7 @@ impl Router {
         for (name, reference) in &settings.references {
             let other = self.describe(target, &self.listing.named(&reference.table)).await?;
             match other.and_then(|mut other| {
-                reference.to.iter().for_each(|name| Arc::make_mut(&mut other).learn(name, None));
+                reference.to.iter().for_each(|name| Arc::make_mut(&mut other).learn(name));
                 Link::new(Some(name.clone()), &table, &reference.columns, other, &reference.to)
             }) {
                 Some(link) => parents.push(link),

@@ -15,6 +15,7 @@ mod record;
 mod standing;
 mod table;
 pub mod time;
+mod types;
 
 pub use cell::{Cell, Row, SharedRow};
 pub use change::{Change, Content, Entry, Field, Image, Operation, Shape, SourceTable};
@@ -26,4 +27,5 @@ pub use position::{Batch, Extent, Position, Span};
 pub use quantity::{Bounded, Period, Size};
 pub use record::{Correction, Headers, Origin, Partition, Record, Value, fingerprint};
 pub use standing::{Finding, Halt, Hold, HoldKind, Reload, Standing, Waiver};
-pub use table::{Case, Column, Relation, Table, TableName, Type, Unique, Zone};
+pub use table::{Column, Relation, Table, TableName, Unique};
+pub use types::{Case, Type, Zone};

@@ -1,7 +1,8 @@
 //! A target table as its catalog describes it.
 
 use std::fmt;
-use std::sync::Arc;
+
+use super::Type;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableName {
@@ -67,9 +68,9 @@ impl Table {
     }
 
     /// If it is open, it has a column of this name from now on.
-    pub fn learn(&mut self, name: &str, sent: Option<&Type>) {
+    pub fn learn(&mut self, name: &str) {
         if self.is_open && self.column(name).is_none() {
-            self.columns.push(Column::field(name, sent));
+            self.columns.push(Column::field(name));
         }
     }
 
@@ -117,17 +118,9 @@ pub struct Column {
 }
 
 impl Column {
-    /// For a field of a collection. The source's type tells which of BSON's to use where several would do.
-    pub fn field(name: &str, mut sent: Option<&Type>) -> Self {
-        while let Some(Type::Array(items)) = sent {
-            sent = Some(items);
-        }
-        let stored_as = match sent {
-            Some(Type::Int { bits: ..=32 }) => "int",
-            Some(Type::Uuid) => "uuid",
-            _ => "any",
-        };
-        Self { unlimited: stored_as.into(), ..Self::new(name, Type::Other, "a document") }
+    /// For a field of a collection that takes any value.
+    pub fn field(name: &str) -> Self {
+        Self::new(name, Type::Other, "a document")
     }
 
     pub fn new(name: &str, kind: Type, declared: &str) -> Self {
@@ -141,93 +134,4 @@ impl Column {
             immutable: false,
         }
     }
-}
-
-/// What a column or a field can hold. `digits` counts those after the seconds.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Type {
-    Bool,
-    Int {
-        bits: u8,
-    },
-    Unsigned {
-        bits: u8,
-    },
-    Float32,
-    Float64,
-    /// `limits` are precision and scale.
-    Decimal {
-        limits: Option<(i32, i32)>,
-    },
-    /// `padded` text ignores trailing spaces.
-    Text {
-        length: Option<u32>,
-        padded: bool,
-        case: Case,
-    },
-    /// Text whose limit counts bytes.
-    ShortText {
-        bytes: u32,
-    },
-    Bytes,
-    Uuid,
-    /// `parsed` JSON is stored as a tree, not as the text that was sent.
-    Json {
-        parsed: bool,
-    },
-    Enum(Arc<[String]>),
-    Bits {
-        length: Option<u32>,
-        varying: bool,
-    },
-    Date,
-    Time {
-        digits: u8,
-    },
-    Timestamp {
-        digits: u8,
-        zone: Zone,
-    },
-    /// A time of day with an offset, which stays text.
-    ZonedTime {
-        digits: u8,
-    },
-    /// `grain` is the least that it can hold, in nanoseconds.
-    Interval {
-        grain: i128,
-    },
-    Array(Box<Type>),
-    Point,
-    /// It takes the SRID and the well-known binary, as `text` or as MySQL's bytes.
-    Geometry {
-        text: bool,
-    },
-    /// It takes a value as it comes, and the target reads or refuses it.
-    Other,
-}
-
-impl Type {
-    pub const TEXT: Self = Self::Text { length: None, padded: false, case: Case::Matters };
-    pub const BIGINT: Self = Self::Int { bits: 64 };
-
-    pub fn interval(digits: u8) -> Self {
-        Self::Interval { grain: 10i128.pow(9 - u32::from(digits)) }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Case {
-    Matters,
-    Ignored,
-    IgnoredInAscii,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Zone {
-    /// A wall-clock time.
-    Without,
-    /// An instant.
-    With,
-    /// The column keeps whichever it is given.
-    Either,
 }

@@ -102,7 +102,7 @@ fn v13_odd_schemas_are_read_as_java_reads_them() {
     registry.register(12, "odd", &envelope(row), &["place", "zip"]);
     task.run_dump(&[insert(12, b"\x02\x02\x01\xff\xff\x6a\x0e"), insert(1, b"\x04")]).exits(0);
     assert_eq!(
-        database.query("SELECT * FROM items"),
+        database.query("SELECT * FROM items ORDER BY id"),
         [
             ["1", "1969-12-31 23:59:59.999999+00:00", "-1.50", r#"{"zip":{"code":7}}"#],
             ["2", "null", "null", "null"]

@@ -117,7 +117,7 @@ const SQLITE_TYPES: &str = r#"
 
 /// Whether a value is the source's, in any of the notations that the databases have for it.
 pub fn is_same(stored: &str, source: &str) -> bool {
-    let usual = |text: &str| {
+    fn usual(text: &str) -> String {
         let text = text.trim_end_matches("+00:00").trim_end_matches("+00");
         let is_number = text.contains('.') && text.chars().all(|c| c.is_ascii_digit() || "-.: ".contains(c));
         let text = if is_number { text.trim_end_matches('0').trim_end_matches('.') } else { text };
@@ -125,13 +125,16 @@ pub fn is_same(stored: &str, source: &str) -> bool {
             "t" | "true" | "\\x01" => "1".into(),
             "f" | "false" | "\\x00" => "0".into(),
             // An array or JSON.
-            list if list.starts_with(['[', '{']) => list
-                .replace("{\"$numberDecimal\":", "")
-                .replace("NULL", "null")
-                .replace(['[', ']', '{', '}', '"', ' '], ""),
-            text => text.to_owned(),
+            list if list.starts_with(['[', '{']) => {
+                let items = list
+                    .replace("$numberDecimal\":", "")
+                    .replace("NULL", "null")
+                    .replace(['[', ']', '{', '}', '"', ' '], "");
+                items.split(',').map(usual).collect::<Vec<_>>().join(",")
+            }
+            text => text.trim_matches('"').to_owned(),
         }
-    };
+    }
     let is_real = |text: &str| text.len() < 25 && text.contains(['.', 'e', 'f']);
     let bits = |text: &str| {
         text.strip_prefix("\\x")

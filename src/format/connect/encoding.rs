@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytestring::ByteString;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::placeholder;
 use super::schema::Declaration;
@@ -213,11 +214,19 @@ impl Encoding {
         let (decoded, expected) = match (self, &cell) {
             (Self::Float32, Cell::Int(_) | Cell::Decimal(_)) => (float32(&cell.to_text()), "a float"),
             (Self::Float64, Cell::Int(_) | Cell::Decimal(_)) => (float64(&cell.to_text()), "a float"),
+            (Self::Float32 | Self::Float64, Cell::Text(text)) if decimal::is_special(text) => {
+                (text.parse().ok().map(Cell::Float), "a float")
+            }
             (Self::Unsigned, Cell::Int(value @ ..0)) => {
                 return Cell::Decimal(value.cast_unsigned().to_string().into());
             }
             (Self::Plain(Type::Uuid), Cell::Bytes(bytes)) => {
                 (uuid::Uuid::from_slice(bytes).ok().map(|id| Cell::text(id.to_string())), "a UUID")
+            }
+            (Self::Plain(Type::Json { .. }), Cell::Text(text))
+                if serde_json::from_str::<IgnoredAny>(text).is_ok() =>
+            {
+                return Cell::Json(text.clone());
             }
             (Self::Record(members), Cell::Json(text)) => (record(text, members), "a record"),
             (Self::Array(encoding), Cell::Array(items)) => {

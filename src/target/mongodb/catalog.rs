@@ -43,7 +43,7 @@ pub fn table(name: &TableName, definition: &(Document, Vec<Document>)) -> Table 
     let columns = properties.map(|(name, property)| column(name, property.as_document().unwrap_or(&none)));
     let mut table = Table::new(
         name.clone(),
-        [Column::field(OTHER_FIELDS, None)].into_iter().chain(columns).collect(),
+        [Column::field(OTHER_FIELDS)].into_iter().chain(columns).collect(),
         Vec::new(),
     );
     table.version = version(definition);
@@ -61,7 +61,7 @@ pub fn table(name: &TableName, definition: &(Document, Vec<Document>)) -> Table 
         let mut place = |path: &String| {
             let field = path.split('.').next().unwrap_or(path);
             table.column(field).unwrap_or_else(|| {
-                table.columns.push(Column::field(field, None));
+                table.columns.push(Column::field(field));
                 table.columns.len() - 1
             })
         };
@@ -115,7 +115,7 @@ fn column(name: &str, property: &Document) -> Column {
     };
     Column {
         nullable: types.is_empty() || types.contains(&"null"),
-        unlimited: if only == "binData" { "uuid" } else { only }.into(),
+        unlimited: only.into(),
         ..Column::new(name, kind, in_sql.unwrap_or(only))
     }
 }

@@ -1,11 +1,11 @@
-//! Cells as BSON. A column's `unlimited` is the BSON type that its validator or its source's schema asks for.
+//! Cells as BSON. A column's `unlimited` is the BSON type that its validator asks for.
 
 use bson::spec::BinarySubtype;
 use bson::{Binary, Bson, DateTime, Document};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use crate::model::{Cell, Class, Column, Type, decimal, document, time};
+use crate::model::{Cell, Class, Column, decimal, document, time};
 use crate::target::Misfit;
 
 /// MongoDB's limit, less the levels of a command around the document.
@@ -34,8 +34,7 @@ pub fn to_bson(cell: &Cell, column: &Column) -> Result<Bson, Misfit> {
             Bson::Array(items.iter().map(|item| to_bson(item, column)).collect::<Result<_, _>>()?)
         }
         Cell::Text(text)
-            if wanted != "string"
-                && (wanted == "uuid" || column.kind == Type::Uuid)
+            if wanted == "binData"
                 && let Ok(id) = bson::Uuid::parse_str(text) =>
         {
             id.into()

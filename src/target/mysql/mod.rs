@@ -128,27 +128,7 @@ impl MySql {
                 format!("{} ENGINE = InnoDB COLLATE = {collation}", dialect::ddl(alteration))
             }
             None => dialect::ddl(alteration),
-            // Whatever is not said again is lost: NOT NULL, the default, the collation.
-            Some((index, kind)) => {
-                let (column, is_key) = (&table.columns[*index], table.primary_key.contains(index));
-                let start = format!("  {} {}", quote(&column.name), column.declared);
-                let line = table.version.lines().find_map(|line| line.strip_prefix(&start));
-                let rest = line
-                    .ok_or_else(|| Fault::of_table("ddl", "its definition cannot be read"))?
-                    .trim_end_matches(',');
-                let spelled = Sets::spell(kind, is_key);
-                let spelled = match spelled.split_once(" COMMENT") {
-                    Some((name, _)) if column.declared.starts_with("timestamp") => {
-                        name.replace("datetime", "timestamp")
-                    }
-                    parts => parts.map_or(&*spelled, |(name, _)| name).into(),
-                };
-                format!(
-                    "ALTER TABLE {} MODIFY {} {spelled}{rest}",
-                    sql::table_name(&table.name),
-                    quote(&column.name)
-                )
-            }
+            Some((column, kind)) => widening(table, *column, kind)?,
         };
         let made = async {
             self.create_schema(&table.name).await?;
@@ -177,6 +157,31 @@ impl MySql {
         ))
         .await
     }
+}
+
+fn widening(table: &Table, index: usize, kind: &Type) -> Result<String> {
+    let (column, spelled) = (&table.columns[index], Sets::spell(kind, table.primary_key.contains(&index)));
+    let spelled = match spelled.split_once(" COMMENT") {
+        Some((name, _)) if column.declared.starts_with("timestamp") => name.replace("datetime", "timestamp"),
+        parts => parts.map_or(&*spelled, |(name, _)| name).into(),
+    };
+    // The nearest type that MySQL has may hold less than the column does.
+    let is_exact = match kind {
+        Type::Decimal { limits } => limits.is_some() && spelled.starts_with("decimal"),
+        Type::Text { length: None, .. } => spelled == "longtext",
+        _ => true,
+    };
+    if !is_exact {
+        return Err(
+            Fault::of_table("ddl", "MySQL has no type that holds both its values and the source's").into()
+        );
+    }
+    // Whatever is not said again is lost: NOT NULL, the default, the collation.
+    let start = format!("  {} {}", quote(&column.name), column.declared);
+    let line = table.version.lines().find_map(|line| line.strip_prefix(&start));
+    let rest =
+        line.ok_or_else(|| Fault::of_table("ddl", "its definition cannot be read"))?.trim_end_matches(',');
+    Ok(format!("ALTER TABLE {} MODIFY {} {spelled}{rest}", sql::table_name(&table.name), quote(&column.name)))
 }
 
 #[async_trait]

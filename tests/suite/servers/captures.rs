@@ -1,5 +1,7 @@
 //! The captures on each kind of database, in every form.
 
+use std::collections::BTreeSet;
+
 use bson::{Bson, Document};
 
 use super::support::mongodb::{self, MongoDb};
@@ -102,11 +104,16 @@ fn mysql_types_end_in_their_sources_rows() {
 fn mongodb_people_end_as_their_sources_documents() {
     let document =
         |line: &str| Bson::try_from(serde_json::from_str::<serde_json::Value>(line).unwrap()).unwrap();
-    let wanted: Vec<_> = expected("mongodb-people")[0].1.lines().map(document).collect();
+    let wanted: Vec<_> =
+        expected("mongodb-people")[0].1.lines().map(|line| format!("{:?}", document(line))).collect();
     for form in FORMS {
         let database = MongoDb::new();
         assert_eq!(faults(&apply("mongodb-people", form, &database, EXTEND, 0)), NONE);
-        let stored: Vec<_> = database.documents("people").into_iter().map(Bson::from).collect();
+        let stored: Vec<_> = database
+            .documents("people")
+            .into_iter()
+            .map(|stored| format!("{:?}", Bson::from(stored)))
+            .collect();
         assert!(
             stored.len() == wanted.len() && wanted.iter().all(|document| stored.contains(document)),
             "{form}: {stored:?}"
@@ -138,6 +145,8 @@ fn types_load<D: Database>(
                     "mysql-types" => mysql_rows(&text),
                     _ => crate::captures::copied_rows(&text),
                 };
+                // Debezium does not send a generated column.
+                wanted.iter_mut().filter(|_| table == "derived").for_each(|row| row.truncate(2));
                 let is_rejected = |row: &TextRow| {
                     exceptions.iter().any(|e| {
                         e["table"] == table && e["key"].to_string().ends_with(&format!(":{}}}", row[0]))
@@ -157,7 +166,7 @@ fn types_load<D: Database>(
                     assert!(is_same(stored, wanted), "{form} {table}: `{stored}` is not `{wanted}`");
                 }
             }
-            found.extend(faults(&task));
+            found.extend(faults(&task).into_iter().collect::<BTreeSet<_>>());
         }
         assert_eq!(found, rejected, "{form}");
     }
@@ -169,7 +178,9 @@ fn everything(table: &str) -> String {
 
 #[test]
 fn every_type_loads_into_an_empty_postgres() {
-    types_load(Postgres::new, |database, table| database.query(&everything(table)), &[]);
+    // A NUL, and times of more than a day.
+    let rejected = ["texts {id:3} data short", "times {id:3} data span", "times {id:4} data span"];
+    types_load(Postgres::new, |database, table| database.query(&everything(table)), &rejected);
 }
 
 #[test]
@@ -179,13 +190,40 @@ fn every_type_loads_into_an_empty_sqlite() {
 
 #[test]
 fn every_type_loads_into_an_empty_mysql() {
+    // More than 30 decimals or 35 digits before them, NaN, and infinity.
+    let rejected = [
+        "scalars {id:3} truncation unbounded",
+        "scalars {id:4} truncation unbounded",
+        "scalars {id:5} data single",
+        "scalars {id:6} data single",
+        "times {id:6} data local",
+        "times {id:7} data local",
+    ];
     for server in [MYSQL, MARIADB] {
-        types_load(|| MySql::new(server), |database, table| database.query(&everything(table)), &[]);
+        types_load(|| MySql::new(server), |database, table| database.query(&everything(table)), &rejected);
     }
 }
 
 #[test]
 fn every_type_loads_into_an_empty_mongodb() {
     let row = |document: &Document| document.values().skip(1).map(mongodb::text).collect();
-    types_load(MongoDb::new, |database, table| database.documents(table).iter().map(row).collect(), &[]);
+    // More than 34 digits, fractions of a millisecond, and infinity.
+    let rejected = [
+        "scalars {id:3} truncation wide",
+        "scalars {id:4} truncation wide",
+        "times {id:1} truncation local",
+        "times {id:3} truncation local",
+        "times {id:4} truncation local",
+        "times {id:6} data local",
+        "times {id:7} data local",
+        "numbers {id:3} truncation wide",
+        "times {id:1} truncation local_us",
+        "times {id:3} truncation local_us",
+        "times {id:4} truncation local_us",
+    ];
+    types_load(
+        MongoDb::new,
+        |database, table| database.documents(table).iter().map(row).collect(),
+        &rejected,
+    );
 }

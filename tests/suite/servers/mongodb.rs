@@ -83,12 +83,12 @@ fn rows_become_documents_with_bsons_own_types() {
     let database = MongoDb::new();
     apply("postgres-types", FORMS[0], &database, EXTEND, 0);
     let row =
-        database.documents("scalars").into_iter().find(|row| row.get_i32("id").ok() == Some(1)).unwrap();
+        database.documents("scalars").into_iter().find(|row| row.get_i64("id").ok() == Some(1)).unwrap();
     let types = ["flag", "small", "big", "twice", "price", "raw", "uid", "doc"]
         .map(|name| format!("{:?}", row.get(name).unwrap().element_type()));
     assert_eq!(
         types,
-        ["Boolean", "Int32", "Int64", "Double", "Decimal128", "Binary", "Binary", "EmbeddedDocument"]
+        ["Boolean", "Int64", "Int64", "Double", "Decimal128", "Binary", "String", "EmbeddedDocument"]
     );
 }
 

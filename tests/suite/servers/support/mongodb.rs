@@ -93,6 +93,7 @@ fn bson_type(column: &ColumnSpec) -> &'static str {
 pub fn text(value: &Bson) -> String {
     match value {
         Bson::String(text) => text.clone(),
+        Bson::Double(number) => format!("{number:?}").replace("inf", "Infinity"),
         Bson::Decimal128(number) => number.to_string(),
         Bson::Binary(binary) if let Ok(id) = binary.to_uuid() => id.to_string(),
         Bson::Binary(binary) => {
