@@ -120,6 +120,8 @@ pub struct PartitionStatus {
     pub position: Origin,
     pub source: Log,
     pub lag: Option<i64>,
+    /// The member that last took it.
+    pub owner: String,
 }
 
 #[derive(Default)]
@@ -239,7 +241,7 @@ impl Status {
             let extent = kafka.extents.get(&partition).filter(|_| log == Log::Kafka);
             let at = |offset| Origin { partition: partition.clone(), offset, row: 0 };
             let lag = extent.map(|extent| (extent.end - cursor.position.offset).max(0));
-            self.partitions.push(PartitionStatus { position: at(cursor.position.offset), source: log, lag });
+            self.partitions.push(PartitionStatus { position: at(cursor.position.offset), source: log, lag, owner: cursor.owner });
             for Behind { table, offset, timestamp, .. } in cursor.behind {
                 if let Some(cluster) = kafka
                     .cluster
