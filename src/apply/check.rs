@@ -271,7 +271,8 @@ fn keep_if(fits: bool, misfit: Misfit) -> Fitted {
 fn is_same_kind(id: &Bson, kind: &Type) -> bool {
     let is_text = matches!(document::plain(id), Cell::Text(_) | Cell::Json(_));
     matches!(kind, Type::Json { .. })
-        || is_text == matches!(kind, Type::Text { .. } | Type::ShortText { .. } | Type::Uuid)
+        || (is_text == matches!(kind, Type::Text { .. } | Type::ShortText { .. } | Type::Uuid)
+            && id.as_bool().is_some() == (*kind == Type::Bool))
 }
 
 fn integer(text: &str) -> Result<Cell, Misfit> {

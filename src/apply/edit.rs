@@ -197,6 +197,11 @@ impl Edit {
         self.finds.filter(|_| self.before.is_some() && self.finds != self.leaves)
     }
 
+    /// The key that an update takes its row to.
+    pub fn new_key(&self) -> Option<Identity> {
+        self.old_key().and(self.leaves)
+    }
+
     /// Whether it is the delete of a key change.
     pub fn is_delete_half(&self) -> bool {
         self.twin.is_some() && self.operation.removes()

@@ -134,8 +134,12 @@ impl<'a> Fold<'a, '_> {
         // Another row may have taken an old version's unique value for good, so a replay goes on to the next version.
         let is_outdated =
             self.job.purpose == Purpose::Replay && last.is_some_and(Exception::lacks_unique_value);
-        let holder =
-            met.iter().copied().rfind(|index| stack.exceptions[*index].state != ParkedState::Waiting);
+        let in_the_way = self.in_the_way(item, own, &met);
+        let holder = in_the_way
+            .iter()
+            .chain(&met)
+            .copied()
+            .rfind(|index| stack.exceptions[*index].state != ParkedState::Waiting);
         let holder = holder.or_else(|| stack.in_group(route.destination, own)).filter(|_| !is_outdated);
         if let Some(holder) = holder.filter(|_| route.policy().later_changes == LaterChanges::Hold) {
             let why = Fault::new(
@@ -146,6 +150,18 @@ impl<'a> Fold<'a, '_> {
             );
             self.books.stack.exceptions[holder].is_relied_on = true;
             self.books.put_off(ParkedState::Held, why.into(), alone());
+            return Ok(());
+        }
+        if self.must_yield(item, own, &in_the_way) {
+            let why = key_in_use();
+            match in_the_way.iter().all(|index| stack.exceptions[*index].state == ParkedState::Waiting) {
+                true => self.books.put_off(
+                    ParkedState::Waiting,
+                    Fault { class: Class::Data, ..why }.into(),
+                    alone(),
+                ),
+                false => self.reject(why.into(), None),
+            }
             return Ok(());
         }
         let Some(edit) = self.past_twins(item, own, &met) else {
@@ -183,6 +199,35 @@ impl<'a> Fold<'a, '_> {
             None => self.sound(item, Subject { edit, met })?,
         }
         Ok(())
+    }
+
+    /// Those that came before it. In a table with no key, no change moves a row.
+    fn in_the_way(&self, item: usize, edit: &Edit, met: &[usize]) -> Vec<usize> {
+        if self.books.stack.exceptions.is_empty() || self.job.destination(item).key.columns.is_empty() {
+            return Vec::new();
+        }
+        let mut found = self.books.stack.in_the_way(self.job.route(item).destination, edit, met);
+        found.retain(|index| {
+            self.books.stack.exceptions[*index].summary().is_none_or(|other| self.job.is_earlier(other, item))
+        });
+        found
+    }
+
+    /// Whether the edit could mix up two rows that have had the same key. It cannot if it only removes one, or if it
+    /// is sure to replace a row whose pending move can do without it.
+    fn must_yield(&self, item: usize, edit: &Edit, in_the_way: &[usize]) -> bool {
+        let replaces = || {
+            let resolves = || self.job.route(item).policy().action(Class::DuplicateInsert) == Action::Update;
+            (edit.operation == Operation::Upsert || (edit.operation == Operation::Insert && resolves()))
+                && edit.fault.is_none()
+                && !edit.lacks_cells()
+                && !self.findings.refused.contains_key(&item)
+        };
+        let needs_its_row =
+            |index: &usize| self.books.stack.exceptions[*index].edit.as_ref().is_some_and(Edit::lacks_cells);
+        !in_the_way.is_empty()
+            && !edit.operation.removes()
+            && (!replaces() || in_the_way.iter().any(needs_its_row))
     }
 
     /// What the edit is in the light of key changes. `None` if it must wait for one, since nothing may overtake a half.
@@ -294,8 +339,7 @@ impl<'a> Fold<'a, '_> {
             self.books.outcomes[item] = Outcome::Filtered;
         }
         if let Some(key) = edit.finds.filter(|_| effect != Effect::Nothing && !key.columns.is_empty()) {
-            let own = self.job.parked(item).map(|parked| parked.summary.age());
-            self.books.stack.strand(route.destination, key, |other| own.is_none_or(|own| other.age() < own));
+            self.books.stack.strand(route.destination, key, |other| self.job.is_earlier(other, item));
         }
         self.write(item, net, effect, edit);
         Ok(())
@@ -433,4 +477,10 @@ fn conflict_fault(class: Class, edit: &Edit, is_keyless: bool) -> Box<Fault> {
     // Records with no key are spread over partitions, so the row may be yet to come.
     Fault { need: is_keyless.then_some(Need::Row), ..Fault::new(class, Step::Write, class.name(), message) }
         .into()
+}
+
+fn key_in_use() -> Fault {
+    let message =
+        "a change takes a key that a pending change has yet to free; replay or discard that one first";
+    Fault::new(Class::Table, Step::Check, "key_in_use", message)
 }

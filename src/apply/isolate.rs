@@ -58,7 +58,8 @@ impl<'a, 't> Isolator<'a, 't> {
     /// committing there keeps the next refusal from costing everything before it once more.
     pub async fn settle(&mut self, end: usize, may_end_early: bool) -> Result<()> {
         // A replayed change that is refused may be put right by the next of its key.
-        let may_end_early = may_end_early && self.job.purpose != Purpose::Replay;
+        let may_end_early =
+            may_end_early && self.job.purpose != Purpose::Replay && !self.job.scene.is_dry_run;
         self.under_suspicion.clear();
         while self.books.next() < end && !self.books.is_stopped() {
             let (mark, mut blame) = (self.books.mark(), Blame::default());

@@ -8,7 +8,7 @@ use super::identity::Identity;
 use super::route::{Destination, Route};
 use super::stack::Part;
 use super::{Outcome, Rulebook};
-use crate::ledger::{Cursors, Log, Parked};
+use crate::ledger::{Cursors, Log, Parked, Summary};
 use crate::model::{Counts, Entry, Fault, Need, Origin, Partition, Span, Standing, fingerprint};
 
 /// How things stand as a batch begins.
@@ -113,6 +113,11 @@ impl<'a> Job<'a> {
 
     pub fn origin(&self, item: usize) -> &'a Origin {
         &self.items[item].entry.record.origin
+    }
+
+    /// Whether a change from the ledger came before the item.
+    pub fn is_earlier(&self, other: &Summary, item: usize) -> bool {
+        self.parked(item).is_none_or(|own| other.age() < own.summary.age())
     }
 
     pub fn parked(&self, item: usize) -> Option<&'a Parked> {

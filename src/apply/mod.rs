@@ -116,6 +116,8 @@ pub struct Applier {
     /// `None` when the catalog must be read again.
     router: Option<Router>,
     pub recipes: Recipes,
+    /// Only a dry run does without.
+    pub has_ledger: bool,
 }
 
 impl Applier {
@@ -126,6 +128,7 @@ impl Applier {
             ledger,
             router: None,
             recipes: Recipes::default(),
+            has_ledger: true,
         }
     }
 
@@ -197,7 +200,9 @@ impl Applier {
     async fn take_router(&mut self, target: &mut dyn Target) -> Result<Router> {
         match self.router.take() {
             Some(router) => Ok(router),
-            None => Router::load(self.rulebook.clone(), Some(&self.ledger), target).await,
+            None => {
+                Router::load(self.rulebook.clone(), self.has_ledger.then_some(&self.ledger), target).await
+            }
         }
     }
 
@@ -232,7 +237,13 @@ impl Applier {
                 )
             }
         };
-        let stack = Stack::load(&self.ledger, target, router, &mut *self.decoder, &items).await?;
+        let (stack, guarded) = match self.has_ledger {
+            true => (
+                Stack::load(&self.ledger, target, router, &mut *self.decoder, &items).await?,
+                links::guarded(&self.ledger, target, router, &items).await?,
+            ),
+            false => (Stack::new(router), Vec::new()),
+        };
         if router.learn_fields() {
             return Ok(Round::Learnt);
         } else if self.rulebook.extends
@@ -242,7 +253,7 @@ impl Applier {
             return Ok(Round::Altered);
         }
         let job = Job {
-            guarded: links::guarded(&self.ledger, target, router, &items).await?,
+            guarded,
             items,
             purpose,
             scene,
@@ -262,6 +273,9 @@ impl Applier {
             return Ok(Round::Doubtful);
         }
         report.reconcile()?;
+        if scene.is_dry_run {
+            return Ok(Round::Done(report));
+        }
         park::save(&job, &books, &self.ledger, target).await?;
         let pending = { books }.stack.pending;
         drop(job);

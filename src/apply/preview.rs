@@ -12,6 +12,7 @@ use crate::target::{Capabilities, Result, Target};
 
 pub struct Preview {
     pub source: SourceTable,
+    pub topic: Arc<str>,
     pub rules: Arc<TableRules>,
     pub label: String,
     /// `None` if the target has no such table.
@@ -92,6 +93,7 @@ fn look(router: &mut Router, index: usize, change: Option<&Change>, previews: &m
     let destination = &mut router.destinations[route.destination];
     let preview = previews.entry(index).or_insert_with(|| Preview {
         source: (*route.source).clone(),
+        topic: route.topic.clone(),
         rules: route.rules.clone(),
         label: destination.label.clone(),
         table: destination.exists().then(|| destination.table.clone()),

@@ -1,5 +1,6 @@
 //! What came of a batch, for the pipeline to commit and announce.
 
+use crate::model::Operation;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
@@ -34,7 +35,7 @@ pub struct Report {
     /// How many entries, from the first, have their outcome.
     pub settled: usize,
     /// By table; the empty name stands for none.
-    pub outcomes: BTreeMap<(String, Outcome), u64>,
+    pub outcomes: BTreeMap<(String, Option<Operation>, Outcome), u64>,
     pub counts: BTreeMap<String, Counts>,
     pub errors: Vec<Incident>,
     /// For each partition and source table, its first record that was deferred.
@@ -127,11 +128,19 @@ pub fn compile(job: &Job, books: &Books, verdict: Verdict) -> (Report, Vec<Known
 
 fn tally(job: &Job, books: &Books, report: &mut Report) -> Vec<KnownRoute> {
     let mut tallies = HashMap::<(usize, i32), ([u64; Outcome::ALL.len()], usize)>::default();
+    let mut by_operation = HashMap::<_, u64>::default();
     for (index, (item, outcome)) in job.items.iter().zip(&books.outcomes).enumerate() {
         let record = &item.entry.record;
         let (tally, last) = tallies.entry((item.route, record.origin.partition.index)).or_default();
         tally[*outcome as usize] += 1;
         *last = index;
+        *by_operation
+            .entry((
+                job.routes[item.route].destination,
+                item.entry.change().map(|change| change.operation),
+                *outcome,
+            ))
+            .or_default() += 1;
         if *outcome == Outcome::Deferred && tally[*outcome as usize] == 1 && item.parked.is_none() {
             let (source, table) = ((*job.route(index).source).clone(), job.destination(index).label.clone());
             let is_early = books
@@ -146,12 +155,12 @@ fn tally(job: &Job, books: &Books, report: &mut Report) -> Vec<KnownRoute> {
             report.deferred.push((record.origin.partition.clone(), behind));
         }
     }
+    report.outcomes.extend(by_operation.into_iter().map(|((destination, operation, outcome), count)| {
+        ((job.destinations[destination].label.clone(), operation, outcome), count)
+    }));
     let mut routes = Vec::new();
     for (tally, last) in tallies.into_values() {
         let (route, table) = (job.route(last), &job.destination(last).label);
-        for outcome in Outcome::ALL.iter().filter(|outcome| tally[**outcome as usize] > 0) {
-            *report.outcomes.entry((table.clone(), *outcome)).or_default() += tally[*outcome as usize];
-        }
         if route.fault.is_none()
             && !route.topic.is_empty()
             && tally[..=Outcome::Waiting as usize].iter().any(|count| *count > 0)

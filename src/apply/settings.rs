@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::rules::{Columns, Expression, Reference};
 type Count = Bounded<1, 1_000_000>;
 
 /// The topology's `apply`.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ApplySettings {
     pub mode: Mode,
@@ -38,7 +39,7 @@ impl Default for ApplySettings {
 }
 
 /// One entry of the topology's `tables`.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TableSettings {
     pub into: Option<String>,
@@ -54,7 +55,7 @@ pub struct TableSettings {
     pub follow_up: Option<FollowUp>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct FollowUp {
     pub statement: String,
     #[serde(default)]

@@ -157,6 +157,13 @@ impl Exception {
 }
 
 impl Stack {
+    pub fn new(router: &Router) -> Self {
+        Self {
+            pending: router.destinations.iter().map(|destination| destination.pending).collect(),
+            ..Self::default()
+        }
+    }
+
     /// Reads the pending changes of the items' keys. A table that has none costs one query.
     pub async fn load(
         ledger: &Ledger,
@@ -174,10 +181,7 @@ impl Stack {
         {
             routes.insert(router.routes[run[0].route].destination, run[0].route);
         }
-        let mut stack = Self {
-            pending: router.destinations.iter().map(|destination| destination.pending).collect(),
-            ..Self::default()
-        };
+        let mut stack = Self::new(router);
         for (destination, route) in routes {
             let (label, mut pending) = (&router.destinations[destination].label, stack.pending[destination]);
             if !ledger.has_any(target, Some(label), &ParkedState::PENDING).await? {
@@ -201,7 +205,9 @@ impl Stack {
                     .filter(|item| router.routes[item.route].destination == destination)
                     .filter_map(Item::edit)
             };
-            let rows = edits().flat_map(|edit| [edit.finds, edit.twin.as_ref().map(|twin| twin.0)]).flatten();
+            let rows = edits()
+                .flat_map(|edit| [edit.finds, edit.new_key(), edit.twin.as_ref().map(|twin| twin.0)])
+                .flatten();
             let rows: HashMap<_, _> = rows.map(|key| (key.stored(), key)).collect();
             let groups: HashSet<_> = edits().filter_map(|edit| edit.group).collect();
             let keys = Keys {
@@ -253,6 +259,22 @@ impl Stack {
                 self.stranded.push((*index, std::mem::replace(edit, own_row)));
             }
         }
+    }
+
+    /// The pending changes, other than those that the edit meets, for which the target is behind the source at a key
+    /// that it needs: they are to move a row away from there, or concern the key to which it moves one.
+    pub fn in_the_way(&self, destination: usize, edit: &Edit, met: &[usize]) -> Vec<usize> {
+        let moved_to =
+            edit.new_key().or(edit.twin.as_ref().filter(|_| edit.is_delete_half()).map(|twin| twin.0));
+        let places = [(&self.moves, edit.finds), (&self.moves, moved_to), (&self.index, moved_to)];
+        let found =
+            places.into_iter().filter_map(|(map, key)| map.get(&(destination, key?))).flatten().copied();
+        // What has been stranded moves nothing any more.
+        let counts = |one: &Exception| {
+            !one.is_closed
+                && (one.key == moved_to || one.edit.as_ref().is_some_and(|edit| edit.before.is_some()))
+        };
+        found.filter(|index| !met.contains(index) && counts(&self.exceptions[*index])).collect()
     }
 
     fn count(&mut self, index: usize, step: i64) {

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use std::net::SocketAddr;
 
 use crate::ledger::{ExceptionFilter, ParkedState};
 use crate::model::Class;
@@ -20,22 +21,29 @@ Exit codes:
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
+    /// Write the log as text or as JSON, one object on each line
+    #[arg(long, global = true, value_enum, default_value = "text", env = "SLUICEGATE_LOG_FORMAT")]
+    pub log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Show the product on an in-process broker and SQLite
-    Demo {
-        /// Where to keep its files [default: a new temporary folder]
-        #[arg(long, value_name = "FOLDER")]
-        dir: Option<PathBuf>,
-    },
+    Demo(Demo),
+    /// Write a topology for the topics and tables that there are
+    Init(Init),
     /// Report every problem of a topology, then each table's effective policy
     Check {
         topology: PathBuf,
         /// Read only the files; do not connect to Kafka or the target
         #[arg(long)]
         offline: bool,
+        /// List the topics, Kafka ACLs and grants that the task needs, in place of the policies
+        #[arg(long, conflicts_with = "offline")]
+        access: bool,
+        /// Print only the statements that make the ledger, for someone who may run them
+        #[arg(long, conflicts_with_all = ["offline", "access"])]
+        ledger_ddl: bool,
     },
     /// Run one member of the task's consumer group
     Run(Run),
@@ -70,6 +78,51 @@ pub enum Command {
         #[arg(long)]
         table: String,
     },
+    /// Print the JSON Schema of topologies, for an editor
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// Stop where it has gone wrong and keep running with the console, so that you can put it right
+    #[arg(long)]
+    pub serve: bool,
+    /// The console's address
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9464", requires = "serve")]
+    pub listen: SocketAddr,
+    /// Where to keep its files [default: a new temporary folder]
+    #[arg(long, value_name = "FOLDER")]
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// Kafka's brokers, as HOST:PORT
+    #[arg(long)]
+    pub brokers: String,
+    /// The database's URL. Its password is left out of the file
+    #[arg(long, value_name = "URL")]
+    pub target: String,
+    /// The task's name, which is also its consumer group. The file is NAME.yaml
+    #[arg(long, default_value = "sluicegate")]
+    pub name: String,
+    /// A topic, or a pattern that starts with ^ [default: those that hold changes]
+    #[arg(long)]
+    pub topic: Vec<String>,
+    /// The schema registry, for Avro
+    #[arg(long, value_name = "URL")]
+    pub schema_registry: Option<String>,
+    /// A librdkafka property, for TLS and SASL
+    #[arg(long, short = 'X', value_name = "NAME=VALUE", value_parser = assignment)]
+    pub kafka: Vec<(String, String)>,
 }
 
 #[derive(Args)]
@@ -81,6 +134,9 @@ pub struct Run {
     /// Read a dump in the format of `kcat -J` instead of Kafka; - is standard input
     #[arg(long, value_name = "FILE")]
     pub input: Option<PathBuf>,
+    /// Try the next records, report what would be applied and rejected, and commit nothing
+    #[arg(long)]
+    pub dry_run: bool,
     /// What to do when the task is stopped
     #[arg(long, value_enum, default_value = "exit")]
     pub on_stop: OnStop,
@@ -117,7 +173,13 @@ pub struct Reload {
 #[derive(Subcommand)]
 pub enum Exceptions {
     /// List exceptions, by default the open ones
-    List(Selection),
+    List {
+        #[command(flatten)]
+        selection: Selection,
+        /// Then go on with each new dead letter, decoded, until Ctrl-C
+        #[arg(long, short)]
+        follow: bool,
+    },
     /// Show exceptions in full: the row after each step, the target's message and a remedy
     Show(Selection),
     /// Apply open exceptions again, with the changes held behind them
@@ -176,7 +238,9 @@ pub struct Edit {
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(column, value)| (column.into(), value.into())).ok_or("expected COLUMN=VALUE")
+    text.split_once('=')
+        .map(|(column, value)| (column.into(), value.into()))
+        .ok_or("expected a name, = and a value")
 }
 
 #[derive(Args)]
@@ -221,6 +285,7 @@ impl Selection {
             states,
             tables: self.table.clone(),
             classes: self.class.clone(),
+            cause: None,
         }
     }
 }

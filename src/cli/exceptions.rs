@@ -1,5 +1,12 @@
 //! `sluicegate exceptions ...`
 
+use super::progress;
+use crate::control::Letters;
+use crate::kafka::Moment;
+use crate::ledger::Summary;
+use crate::member::kafka_source;
+use crate::ops::exceptions::Discarded;
+use std::collections::HashSet;
 use std::io::IsTerminal;
 
 use anyhow::{Context, Result};
@@ -17,21 +24,28 @@ pub async fn run(command: Exceptions) -> Result<()> {
     // A script has said what it wants by naming it. A person at a terminal is asked.
     let agrees = |yes: bool, question: String| yes || !std::io::stdin().is_terminal() || ask(&question);
     match command {
-        Exceptions::List(selection) => list(&load(&selection)?, &selection).await?,
+        Exceptions::List { selection, follow: false } => list(&load(&selection)?, &selection, |_| {}).await?,
+        Exceptions::List { selection, follow: true } => follow(&load(&selection)?, &selection).await?,
         Exceptions::Show(selection) => {
             let print = |shown| if selection.json { say_json(&shown) } else { say(show::exception(&shown)) };
             exceptions::show(&load(&selection)?, selection.filter(), print).await?;
         }
         Exceptions::Replay { selection, dry_run, from_topic } => {
-            let (mut filter, options) =
-                (selection.filter(), ReplayOptions { is_dry_run: dry_run, from_topic });
+            let (mut filter, bar) = (selection.filter(), progress::bar("Replaying"));
+            let show = move |tried, total| {
+                bar.update(|bar| {
+                    bar.set_len(total);
+                    bar.set_pos(tried)
+                })
+            };
+            let options = ReplayOptions { is_dry_run: dry_run, from_topic, progress: Some(Box::new(show)) };
             filter.states.retain(|_| !selection.state.is_empty());
             let replayed = exceptions::replay(&load(&selection)?, filter, options).await?;
             match selection.json {
                 true => say_json(
                     &serde_json::json!({"replayed": replayed.applied, "dropped": replayed.dropped, "still_open": replayed.failed.len(), "dry_run": dry_run}),
                 ),
-                false => say(show::replayed(&replayed, dry_run)),
+                false => say(replayed.summary(dry_run)),
             }
         }
         Exceptions::Edit(arguments) => edit(arguments).await?,
@@ -44,18 +58,13 @@ pub async fn run(command: Exceptions) -> Result<()> {
             let confirm = |count| {
                 agrees(yes, format!("This closes {count} exceptions for good, without applying them."))
             };
-            let (count, replayed) =
-                exceptions::discard(&load(&selection)?, selection.filter(), confirm).await?;
-            let had_followers = replayed.applied > 0 || !replayed.failed.is_empty();
+            let discarded = exceptions::discard(&load(&selection)?, selection.filter(), confirm).await?;
+            let Discarded { count, followers } = &discarded;
             match selection.json {
                 true => say_json(
-                    &serde_json::json!({"discarded": count, "replayed": replayed.applied, "still_open": replayed.failed.len()}),
+                    &serde_json::json!({"discarded": count, "replayed": followers.applied, "still_open": followers.failed.len()}),
                 ),
-                false if had_followers => say(format!(
-                    "Discarded: {count}. Of the changes held behind them:\n{}",
-                    show::replayed(&replayed, false)
-                )),
-                false => say(format!("Discarded: {count}.")),
+                false => say(discarded.summary()),
             }
         }
         Exceptions::Erase { topology, table, key, yes } => {
@@ -80,12 +89,17 @@ pub async fn run(command: Exceptions) -> Result<()> {
     Ok(())
 }
 
-async fn list(topology: &Topology, selection: &Selection) -> Result<()> {
+async fn list(
+    topology: &Topology,
+    selection: &Selection,
+    mut note: impl FnMut(&Summary) + Send,
+) -> Result<()> {
     /// A table's columns are as wide as its widest cell, so a long list is printed in parts.
     const PAGE: usize = 1000;
     let (mut page, mut is_empty) = (Vec::new(), true);
     let listed = exceptions::list(topology, selection.filter(), |summary| {
         is_empty = false;
+        note(&summary);
         if selection.json {
             say_json(&summary)
         } else {
@@ -102,6 +116,25 @@ async fn list(topology: &Topology, selection: &Selection) -> Result<()> {
         say("No exceptions match.");
     }
     Ok(())
+}
+
+/// The topics' ends are noted before the list, so that no exception falls between the two.
+async fn follow(topology: &Topology, selection: &Selection) -> Result<()> {
+    let (source, mut listed) = (kafka_source(topology)?, HashSet::new());
+    let mut letters = Letters::open(&source.cluster, topology.rulebook.decoding.decoder(), Moment::End)?;
+    list(topology, selection, |summary| _ = listed.insert(summary.id.clone())).await?;
+    let is_among = |wanted: Vec<&str>, own: &str| {
+        wanted.is_empty() || wanted.iter().any(|one| one.eq_ignore_ascii_case(own))
+    };
+    loop {
+        let Some(letter) = letters.poll()?.filter(|letter| !listed.remove(&letter.id)) else { continue };
+        if is_among(selection.table.iter().map(String::as_str).collect(), &letter.table)
+            && is_among(selection.class.iter().map(|class| class.name()).collect(), &letter.class)
+            && is_among(selection.ids.iter().map(String::as_str).collect(), &letter.id)
+        {
+            if selection.json { say_json(&letter) } else { say(show::letter(&letter)) }
+        }
+    }
 }
 
 async fn edit(Edit { topology, id, set, null, value }: Edit) -> Result<()> {

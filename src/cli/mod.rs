@@ -3,12 +3,16 @@
 mod args;
 mod demo;
 mod exceptions;
+mod progress;
 mod run;
 mod show;
 mod terminal;
 
+use anyhow::Context;
+use args::{Init, LogFormat};
 use std::io::{IsTerminal, Write};
 use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -44,14 +48,20 @@ impl From<&Ending> for Exit {
 }
 
 pub async fn main() -> Exit {
-    let Arguments { command } = Arguments::parse();
-    terminal::start_log(match command {
+    let Arguments { command, log_format } = Arguments::parse();
+    let level = match command {
         Command::Run(_) => "info",
-        Command::Demo { .. } => "error",
+        Command::Demo(_) => "error",
         _ => "warn",
-    });
+    };
+    terminal::start_log(level, log_format);
     execute(command).await.unwrap_or_else(|error| {
-        format!("{error:#}").lines().for_each(|line| complain(format!("error: {line}")));
+        match log_format {
+            LogFormat::Text => {
+                format!("{error:#}").lines().for_each(|line| complain(format!("error: {line}")))
+            }
+            LogFormat::Json => tracing::error!("{error:#}"),
+        }
         let is_misconfigured =
             error.is::<Problems>() || matches!(error.downcast_ref(), Some(Failure::Misconfigured(_)));
         if is_misconfigured { Exit::Misconfigured } else { Exit::Failed }
@@ -62,9 +72,27 @@ async fn execute(command: Command) -> Result<Exit> {
     let load = |path: &Path| Topology::load(path);
     match command {
         Command::Run(arguments) => return run::run(&arguments).await,
-        Command::Check { topology, offline } => return Ok(check(&load(&topology)?, offline).await),
+        Command::Check { topology, ledger_ddl: true, .. } => {
+            let topology = load(&topology)?;
+            say(topology.ledger.statements(topology.connector.connect().await?.capabilities()).join("\n"));
+        }
+        Command::Check { topology, offline, access, .. } => {
+            return Ok(check(&load(&topology)?, offline, access).await);
+        }
+        Command::Init(arguments) => init(arguments).await?,
+        Command::Schema => say(crate::topology::json_schema()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut <Arguments as clap::CommandFactory>::command(),
+                "sluicegate",
+                &mut script,
+            );
+            _ = std::io::stdout().write_all(&script);
+        }
         Command::Status { topology, json } => return Ok(status(&load(&topology)?, &topology, json).await),
-        Command::Demo { dir } => demo::run(dir).await?,
+        Command::Demo(arguments) => demo::run(arguments).await?,
         Command::Exceptions(command) => exceptions::run(command).await?,
         Command::Reload(arguments) => reload(arguments).await?,
         Command::Stop { topology } => say(steer::stop(&load(&topology)?).await?),
@@ -76,7 +104,7 @@ async fn execute(command: Command) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn check(topology: &Topology, is_offline: bool) -> Exit {
+async fn check(topology: &Topology, is_offline: bool, shows_access: bool) -> Exit {
     let checked = ops::check::check(topology, is_offline).await;
     checked
         .failures
@@ -84,7 +112,7 @@ async fn check(topology: &Topology, is_offline: bool) -> Exit {
         .chain(&checked.problems)
         .for_each(|problem| complain(format!("error: {problem}")));
     checked.notes.iter().for_each(|note| say(format!("note: {note}")));
-    say(show::policies(&checked));
+    say(if shows_access { show::needs(&checked.needs) } else { show::policies(&checked) });
     match (checked.failures.is_empty(), checked.problems.is_empty()) {
         (false, _) => Exit::Failed,
         (_, false) => Exit::Misconfigured,
@@ -119,13 +147,29 @@ async fn reload(Reload { topology, table, from, truncate, fresh_snapshot, yes }:
     })
     .await?);
     // A script goes on at once, and can follow the progress in `status`.
-    let (target, mut stderr) = (&mut *topology.connector.connect().await?, std::io::stderr());
-    while stderr.is_terminal() && !topology.ledger.living_members(target).await?.is_empty() {
-        let Some(progress) = ops::status::reload_progress(&topology, target).await? else {
-            return Ok(writeln!(stderr, "\r\x1b[KDone.")?);
-        };
-        write!(stderr, "\r\x1b[K{} Ctrl-C leaves it running.", show::progress(&progress))?;
+    let (target, bar) =
+        (&mut *topology.connector.connect().await?, progress::bar("Reloading (Ctrl-C leaves it running)"));
+    while !bar.is_hidden() && !topology.ledger.living_members(target).await?.is_empty() {
+        let Some(progress) = ops::status::reload_progress(&topology, target).await? else { break };
+        bar.set_length(progress.total as u64);
+        bar.set_position(progress.done as u64);
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
+    Ok(())
+}
+
+async fn init(Init { brokers, target, name, topic, schema_registry, kafka }: Init) -> Result<()> {
+    let path = PathBuf::from(format!("{name}.yaml"));
+    anyhow::ensure!(!path.exists(), "{} exists already; give another --name", path.display());
+    let request =
+        ops::init::Request { name, brokers, target, topics: topic, registry: schema_registry, kafka };
+    let draft = ops::init::draft(&request, Path::new("")).await?;
+    std::fs::write(&path, &draft.text).with_context(|| format!("cannot write {}", path.display()))?;
+    say(format!("Wrote {}:\n\n{}", path.display(), draft.text));
+    draft
+        .variables
+        .iter()
+        .for_each(|name| say(format!("Put the password into the environment variable {name}.")));
+    say(format!("Next:\n  {}\n  {}", terminal::command("check", &path), terminal::command("run", &path)));
     Ok(())
 }

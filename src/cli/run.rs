@@ -1,5 +1,8 @@
 //! `sluicegate run`: a member, its metrics, and the signals that steer it.
 
+use super::progress;
+use super::terminal::say;
+use crate::ops::dry_run::dry_run;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +31,11 @@ pub async fn run(arguments: &Run) -> Result<Exit> {
         waits_on_stop: arguments.on_stop == OnStop::Wait,
         ..Options::default()
     };
+    if arguments.dry_run {
+        say(show::dry_run(&dry_run(&topology, options.dump).await?));
+        return Ok(Exit::Done);
+    }
+    tokio::spawn(progress::show_catching_up(options.metrics.clone()));
     let (shutdown, mut hangups) = (options.shutdown.clone(), signal(SignalKind::hangup())?);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::spawn({
@@ -44,7 +52,7 @@ pub async fn run(arguments: &Run) -> Result<Exit> {
     let ending = loop {
         options.shutdown = shutdown.child_token();
         let mut server = JoinSet::new();
-        server.spawn(monitor::serve(topology.listen, options.metrics.clone()));
+        server.spawn(monitor::serve(topology.clone(), options.metrics.clone()));
         let mut member = std::pin::pin!(member::run(topology.clone(), options.clone()));
         let mut reloaded = None;
         let ending = loop {
@@ -67,7 +75,7 @@ pub async fn run(arguments: &Run) -> Result<Exit> {
         }
     };
 
-    let totals = options.metrics.totals();
+    let totals = options.metrics.records_by("outcome");
     if !totals.is_empty() {
         tracing::info!(
             "records {}",

@@ -1,5 +1,10 @@
 //! What commands print for people.
 
+use crate::apply::{Incident, Outcome};
+use crate::control::Letter;
+use crate::ops::access::Need;
+use crate::ops::dry_run::DryRun;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,7 +16,6 @@ use crate::model::{Finding, Halt};
 use crate::ops::check::Checked;
 use crate::ops::exceptions::Shown;
 use crate::ops::status::{Backlog, Counter, Progress, Status, TableState};
-use crate::pipeline::replay::Replayed;
 use crate::policy::{Layer, Setting};
 
 /// `status --json` has them all.
@@ -62,23 +66,16 @@ fn faults<'a>(faults: impl Iterator<Item = &'a Finding>, reason: &str) -> String
 }
 
 pub fn status(status: &Status, topology: &Path) -> String {
-    let lag = status.partitions.iter().filter_map(|partition| partition.lag).reduce(|sum, lag| sum + lag);
     let mut parts = vec![format!(
         "Task `{}` is {}. Members: {}. {}Open exceptions: {}. Errors in this run: {}.",
         status.task,
         status.state,
         status.members.len(),
-        lag.map(|lag| format!("Lag: {lag}. ")).unwrap_or_default(),
+        status.lag().map(|lag| format!("Lag: {lag}. ")).unwrap_or_default(),
         status.open_exceptions,
         counter(&status.errors),
     )];
-    parts.extend(status.unreachable.iter().map(|cause| format!("Out of reach: {cause}")));
-    parts.extend(
-        status
-            .outages
-            .iter()
-            .map(|outage| format!("Outage in {} ({}): {}", outage.part, outage.member, outage.cause)),
-    );
+    parts.extend(status.warnings());
     parts.extend(status.reload.as_ref().map(progress));
     if status.unpublished > 0 {
         parts.push(format!("Dead letters and events waiting in the outbox: {}.", status.unpublished));
@@ -104,13 +101,7 @@ pub fn status(status: &Status, topology: &Path) -> String {
             .reason
             .as_ref()
             .map(|reason| hold(name, table.state == TableState::Unreleased, reason, &table.faults, topology));
-        let follow_up =
-            table.follow_up_error.as_ref().map(|error| format!("The follow-up of `{name}` fails: {error}"));
-        let lines: Vec<_> = reason
-            .into_iter()
-            .chain(table.behind.iter().map(|b| backlog(name, b)))
-            .chain(follow_up)
-            .collect();
+        let lines: Vec<_> = reason.into_iter().chain(table.behind.iter().map(|b| backlog(name, b))).collect();
         parts.extend((!lines.is_empty()).then(|| lines.join("\n")));
     }
     parts.extend(status.stop.as_ref().map(|halt| stop(halt, topology)));
@@ -190,31 +181,6 @@ pub fn exception(shown: &Shown) -> String {
         .collect()
 }
 
-pub fn replayed(replayed: &Replayed, is_dry_run: bool) -> String {
-    const NAMED: usize = 20;
-    let (applied, failed) = (replayed.applied, replayed.failed.len());
-    let heading = match is_dry_run {
-        true => {
-            format!("Would be replayed: {applied}. Would stay open: {failed}. Nothing has been committed.")
-        }
-        false => format!("Replayed: {applied}. Still open: {failed}."),
-    };
-    let lines = replayed
-        .failed
-        .iter()
-        .take(NAMED)
-        .map(|(id, fault)| format!("\n  {id} {}: {}", fault.class, fault.in_full()));
-    let others =
-        [(replayed.dropped as usize, "Filtered out or without effect"), (replayed.not_open, "Not open")];
-    let others =
-        others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(" {what}: {count}."));
-    heading
-        + &others.collect::<String>()
-        + &lines
-            .chain((failed > NAMED).then(|| "\n  and more: see `exceptions list`".into()))
-            .collect::<String>()
-}
-
 pub fn progress(Progress { done, total, seconds_left }: &Progress) -> String {
     let left = seconds_left
         .map(|seconds| format!(", about {} left", humantime::format_duration(Duration::from_secs(seconds))));
@@ -241,4 +207,63 @@ pub fn policies(checked: &Checked) -> String {
         format!("{}\n{}", headings.join("\n"), table(["SETTING", "VALUE", "FROM"], rows))
     };
     groups.iter().map(listing).collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn needs(needs: &[Need]) -> String {
+    let row = |Need { what, on, is_met }: &Need| {
+        [
+            is_met.map_or("not known", |is_met| if is_met { "yes" } else { "NO" }).into(),
+            what.clone(),
+            on.clone(),
+        ]
+    };
+    table(["HAS IT", "NEEDS", "ON"], needs.iter().map(row))
+}
+
+pub fn letter(letter: &Letter) -> String {
+    let Letter { id, time, action, class, table, message, contents, .. } = letter;
+    format!("{time:.0} {id} {action} {table} {class} {}: {message}", letter.position()).replace('\n', "\\n")
+        + &format!("\n    {:.2000}", contents.text().replace('\n', "\\n"))
+}
+
+pub fn dry_run(DryRun { report, untried }: &DryRun) -> String {
+    const NAMED: usize = 20;
+    let mut tables = BTreeMap::<_, [u64; Outcome::ALL.len()]>::new();
+    report.outcomes.iter().for_each(|((table, _, outcome), count)| {
+        tables.entry(table).or_default()[*outcome as usize] += count
+    });
+    let row = |(table, counts): (&String, [u64; _])| {
+        std::array::from_fn(|place| if place == 0 { table.clone() } else { counts[place - 1].to_string() })
+    };
+    let mut parts = vec![
+        format!("Nothing has been committed. Of the next {} records:", report.settled),
+        table(
+            ["TABLE", "APPLIED", "FILTERED", "IGNORED", "REJECTED", "EARLY", "LEFT IN THE SOURCE"],
+            tables.into_iter().map(row),
+        ),
+    ];
+    let errors: Vec<_> = report.errors.iter().filter(|error| !error.action.resolves()).collect();
+    let line = |error: &&Incident| {
+        format!(
+            "  {} {} ({}): {}",
+            error.record.origin,
+            error.fault.class,
+            error.action,
+            error.fault.in_full()
+        )
+    };
+    let more = (errors.len() > NAMED).then(|| format!("  and {} more", errors.len() - NAMED));
+    parts.extend(
+        (!errors.is_empty())
+            .then(|| errors.iter().take(NAMED).map(line).chain(more).collect::<Vec<_>>().join("\n")),
+    );
+    parts.extend(
+        report
+            .holds
+            .iter()
+            .map(|(table, hold)| format!("`{table}` would be {}: {}", hold.kind, hold.halt.reason)),
+    );
+    parts.extend(report.stop.iter().map(|halt| format!("The task would stop: {}", halt.reason)));
+    parts.extend((*untried > 0).then(|| format!("About {untried} more were not tried.")));
+    parts.join("\n\n")
 }

@@ -1,17 +1,22 @@
 //! Text for a terminal. Names and messages come from records, so none may carry a control sequence.
 
+use super::args::LogFormat;
+use super::progress::AboveBars;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 
 use comfy_table::{ContentArrangement, Table, presets};
 use tracing_subscriber::EnvFilter;
 
-pub fn start_log(default_level: &str) {
-    let filter = EnvFilter::try_from_env("SLUICEGATE_LOG")
-        .unwrap_or_else(|_| format!("sluicegate={default_level}").into());
-    let log =
-        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    log.with_ansi(std::io::stderr().is_terminal()).init();
+pub fn start_log(default_level: &str, format: LogFormat) {
+    // A bare level is ours alone: the libraries' own logs may hold rows and passwords.
+    let level = std::env::var("SLUICEGATE_LOG").unwrap_or(default_level.into());
+    let filter = EnvFilter::new(if level.contains('=') { level } else { format!("sluicegate={level}") });
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| AboveBars);
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
 }
 
 fn printable(text: &str) -> String {

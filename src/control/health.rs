@@ -35,6 +35,7 @@ impl Health {
     }
 
     pub fn failing(&self, part: &'static str, cause: &dyn std::fmt::Display) {
+        self.metrics.retries.with_label_values(&[part]).inc();
         let mut told = self.told.lock().expect("never poisoned");
         if told.get(part).is_none_or(|at| at.elapsed() >= REPEAT_EVERY) {
             told.insert(part, Instant::now());

@@ -10,7 +10,7 @@ use crate::target::{Result, Target};
 pub async fn join(parts: &Parts, target: &mut dyn Target, anew: bool) -> Result<()> {
     let Parts { ledger, member, .. } = parts;
     let mut standing = ledger.standing(target).await?;
-    let is_alone = ledger.living_members(target).await?.iter().all(|living| living == member);
+    let is_alone = ledger.living_members(target).await?.keys().all(|living| living == member);
     target.begin().await?;
     if standing.stop.is_none() && (is_alone || anew) {
         standing.start_run();
@@ -23,7 +23,7 @@ pub async fn join(parts: &Parts, target: &mut dyn Target, anew: bool) -> Result<
     if is_alone {
         ledger.end_lease(target, None).await?;
     }
-    ledger.renew_lease(target, member).await?;
+    parts.renew_lease(target).await?;
     target.commit().await
 }
 

@@ -100,6 +100,18 @@ impl Cluster {
         &self,
         partitions: impl IntoIterator<Item = &'a Partition>,
     ) -> Result<BTreeMap<String, String>> {
+        Ok(self
+            .describe(partitions, false)?
+            .into_iter()
+            .map(|(topic, described)| (topic, described.id))
+            .collect())
+    }
+
+    pub(super) fn describe<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a Partition>,
+        wants_rights: bool,
+    ) -> Result<BTreeMap<String, ffi::Description>> {
         let topics = Vec::from_iter(
             partitions.into_iter().map(|partition| &*partition.topic).collect::<BTreeSet<_>>(),
         );
@@ -112,7 +124,7 @@ impl Cluster {
             .and_then(|topic| topic.partitions().first())
             .ok_or_else(silent)?
             .leader();
-        ffi::topic_ids(self.client.client(), leader, &topics, TIMEOUT).ok_or_else(silent)
+        ffi::describe_topics(self.client.client(), leader, &topics, wants_rights, TIMEOUT).ok_or_else(silent)
     }
 
     /// The offsets that a consumer group has committed.
@@ -181,7 +193,7 @@ impl Cluster {
         value("retention.ms")?.parse().ok().map(Duration::from_millis)
     }
 
-    fn admin(&self) -> Result<AdminClient<Context>> {
+    pub(super) fn admin(&self) -> Result<AdminClient<Context>> {
         client::create(&self.settings.base(&[]), Context::default())
     }
 
@@ -200,6 +212,6 @@ fn silent() -> Failure {
 }
 
 /// The admin client's answers are futures, though its own thread does the work.
-fn wait<T>(answer: impl Future<Output = T>) -> T {
+pub(super) fn wait<T>(answer: impl Future<Output = T>) -> T {
     tokio::runtime::Handle::current().block_on(answer)
 }

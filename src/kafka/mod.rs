@@ -1,5 +1,6 @@
 //! Kafka clients and topics. The calls here block, so async code goes through `blocking`.
 
+mod access;
 mod client;
 mod cluster;
 mod ffi;
@@ -12,6 +13,7 @@ mod topics;
 pub use client::Context;
 pub use client::close_aside;
 pub use cluster::{Cluster, Moment};
+pub use ffi::Right;
 pub use group::Membership;
 pub use post::{Announcer, Post, PostError};
 pub use settings::KafkaSettings;

@@ -1,5 +1,6 @@
 //! The topics that a task reads, and its own.
 
+use schemars::JsonSchema;
 use std::time::Duration;
 
 use regex::Regex;
@@ -10,7 +11,7 @@ use crate::model::{Period, named_enum};
 const MAX_NAME: usize = 249;
 const TABLE: &str = "{table}";
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DeadLetterSettings {
     pub topic: Option<String>,
@@ -38,7 +39,7 @@ named_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct ControlSettings {
     pub topic: Option<String>,
 }
@@ -103,7 +104,7 @@ impl OwnTopics {
         topic == self.control || topic == self.trace_name || self.holds_letters(topic)
     }
 
-    pub(super) fn configuration(&self, topic: &str) -> Vec<(&'static str, String)> {
+    pub fn configuration(&self, topic: &str) -> Vec<(&'static str, String)> {
         if topic == self.control {
             let hour = || "3600000".to_string();
             return vec![

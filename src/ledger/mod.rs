@@ -16,19 +16,20 @@ mod standing;
 
 use std::sync::Arc;
 
+use crate::model::{Cell, Failure, Need, Row, Table};
+use crate::target::{Capabilities, Find, Query, Result, Rows, Target, Write};
+use schema::{Tables, format};
+
 pub use cursors::{Behind, Cursor, Cursors, Log};
 pub use exception::{Hashes, Parked, ParkedState, Summary};
 pub use follow_ups::FollowUpRun;
-pub use listing::ExceptionFilter;
+pub use leases::MemberReport;
+pub use listing::{Cause, ExceptionFilter};
 pub use outbox::{Lane, Message, Receipt};
 pub use parcels::Slot;
 pub use parked::Keys;
 pub use routes::KnownRoute;
 pub use schema::PREFIX;
-
-use crate::model::{Cell, Failure, Need, Row, Table};
-use crate::target::{Find, Query, Result, Rows, Target, Write};
-use schema::{Tables, format};
 
 /// The version of the ledger's tables that this build reads and writes.
 const FORMAT: i64 = 1;
@@ -62,11 +63,23 @@ impl Ledger {
         if self.exists(target).await? {
             return Ok(());
         }
+        // They may have been made beforehand, for a user who may not create any.
         for (table, indexes) in self.tables.all() {
-            own(target.create(table, indexes).await)?;
+            if target.describe(&table.name).await?.is_none() {
+                own(target.create(table, indexes).await)?;
+            }
         }
         // The version goes in last: it says that the rest is there.
         insert(target, &self.tables.format, &[vec![Cell::Int(FORMAT)]]).await
+    }
+
+    pub fn tables(&self) -> Vec<&Table> {
+        self.tables.all().into_iter().map(|(table, _)| table).collect()
+    }
+
+    /// What `create` does, for someone else to run.
+    pub fn statements(&self, target: &Capabilities) -> Vec<String> {
+        self.tables.all().into_iter().map(|(table, indexes)| (target.ledger_ddl)(table, indexes)).collect()
     }
 
     /// This task's rows of a table.
@@ -91,7 +104,7 @@ fn own<T>(result: Result<T>) -> Result<T> {
         // Another member has just written the same row.
         Failure::Refused(fault) if fault.need == Some(Need::FreeValue) => Failure::Stale,
         Failure::Refused(fault) => Failure::Fatal(format!(
-            "cannot use the ledger: {fault}. Grant this user its tables, or name a schema for them in target.ledger_schema"
+            "cannot use the ledger: {fault}. Grant this user its tables, have them made from `check --ledger-ddl`, or name a schema for them in target.ledger_schema"
         )),
         other => other,
     })

@@ -25,10 +25,16 @@ const PARCEL_BYTES: usize = 250_000;
 /// More than any parcel of several entries compresses to, and a quarter of the smallest packet that MySQL is run with.
 const PIECE_BYTES: usize = 256 * 1024;
 /// Bounds the memory of a query.
-const PARCELS_AT_ONCE: usize = 128;
+const PARCELS_AT_ONCE: usize = 32;
 
 pub fn parcel_of(slot: Slot) -> i64 {
     slot - slot % SLOTS
+}
+
+/// How many of the slots make a page. Parcels are bounded in bytes, so that bounds the page too.
+pub fn page_length(slots: impl Iterator<Item = Slot>) -> usize {
+    let mut parcels = BTreeSet::new();
+    slots.take_while(|slot| !parcels.insert(parcel_of(*slot)) || parcels.len() <= PARCELS_AT_ONCE).count()
 }
 
 /// A parcel before it is compressed.
@@ -118,20 +124,21 @@ impl Ledger {
         Ok(found.into_iter().collect())
     }
 
-    /// Removes those of the entries that are there. Fails as `Stale` if another does so in the same parcel.
+    /// Removes those of the entries that are there, and counts them. Fails as `Stale` if another does so in the same parcel.
     pub(super) async fn release(
         &self,
         target: &mut dyn Target,
         shelf: &str,
         slots: &BTreeSet<Slot>,
-    ) -> Result<()> {
-        let (mut old, mut new) = (Vec::new(), Vec::new());
+    ) -> Result<usize> {
+        let (mut old, mut new, mut removed) = (Vec::new(), Vec::new(), 0);
         let repack = |id, entries: Vec<(Slot, Bytes)>| {
             let mut rest = Parcel::new(id);
             entries
                 .iter()
                 .filter(|(slot, _)| !slots.contains(slot))
                 .for_each(|(slot, entry)| rest.add(*slot, entry));
+            removed += entries.len() - rest.count as usize;
             old.push(self.parcel_row(shelf, id, entries.len() as i64));
             new.extend(self.pieces(shelf, rest));
         };
@@ -150,7 +157,7 @@ impl Ledger {
         }
         old.retain(|row| int(&row[COUNT]) == 1);
         delete(target, &self.tables.parcels, &old).await?;
-        insert(target, &self.tables.parcels, &new).await
+        insert(target, &self.tables.parcels, &new).await.map(|()| removed)
     }
 
     /// The id, the number of entries and the bytes of each parcel, oldest first.

@@ -97,6 +97,10 @@ impl Ledger {
             }
         }
         let mut found = self.pending_at(target, &slots).await?;
+        // One that is gone may be pending still, in another slot.
+        if found.len() < HashSet::from_iter(slots).len() {
+            return Err(Failure::Stale);
+        }
         found.retain(|parked| parked.summary.table.as_deref().unwrap_or_default() == table);
         Ok(found)
     }
@@ -146,7 +150,7 @@ impl Ledger {
     pub async fn remove(&self, target: &mut dyn Target, changes: &[&Summary]) -> Result<()> {
         let pending = changes.iter().filter(|change| change.state.is_pending());
         self.delete_as_read(target, pending.map(|change| (change.slot, change.revision)).collect()).await?;
-        self.release(target, SHELF, &changes.iter().map(|change| change.slot).collect()).await
+        self.release(target, SHELF, &changes.iter().map(|change| change.slot).collect()).await.map(drop)
     }
 
     /// Replaces each by what `change` makes of it, in a transaction of its own.
@@ -162,12 +166,12 @@ impl Ledger {
         target.commit().await
     }
 
-    /// Removes them whatever has become of them.
+    /// Removes them whatever their state. Fails as `Stale` if one is gone, since it may be in another slot.
     pub async fn forget(&self, target: &mut dyn Target, slots: BTreeSet<Slot>) -> Result<()> {
         let rows: Vec<_> =
             slots.iter().map(|slot| self.row(&self.tables.parked, [(SLOT, Cell::Int(*slot))])).collect();
         delete(target, &self.tables.parked, &rows).await?;
-        self.release(target, SHELF, &slots).await
+        (self.release(target, SHELF, &slots).await? == slots.len()).then_some(()).ok_or(Failure::Stale)
     }
 
     pub async fn supersede_all(&self, target: &mut dyn Target, table: &str) -> Result<()> {
@@ -220,10 +224,10 @@ impl Ledger {
             (REVISION, Cell::Int(0)),
             (ID, text(&summary.id)),
             (STATE, text(summary.state.name())),
-            (TARGET, optional(summary.table.as_deref(), text)),
+            (TARGET, text(summary.table.as_deref().unwrap_or_default())),
             (CLASS, text(summary.class.name())),
             (CODE, text(&summary.code)),
-            (COLUMN, optional(summary.column.as_deref(), text)),
+            (COLUMN, text(summary.column.as_deref().unwrap_or_default())),
             (KEY_HASH, salted(hashes.row)),
             (OTHER_HASH, salted(hashes.other_row)),
             (GROUP_HASH, salted(hashes.group)),

@@ -47,6 +47,7 @@ tables! {
         TASK "task" text,
         MEMBER "member" text,
         SEEN_AT "seen_at_ms" integer,
+        REPORT "report" text,
     }
     cursors [TASK, LOG, TOPIC, PARTITION] {
         TASK "task" text,

@@ -1,6 +1,6 @@
 //! What a member does beside applying records. Each chore has its own connection and never gives up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::lag::{Lag, Positions};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use super::retry::Retry;
 use crate::control::Publisher;
 use crate::kafka::{Moment, blocking};
 use crate::ledger::{ExceptionFilter, Lane, Ledger, ParkedState};
-use crate::model::{Failure, Partition};
+use crate::model::Failure;
 use crate::pipeline::follow_up;
 use crate::source::Source;
 use crate::target::{Link, Result};
@@ -29,12 +29,12 @@ pub async fn keep_lease(member: Arc<Member>) {
     let (ledger, name) = (&member.parts.ledger, &member.parts.member);
     loop {
         let renewed = async {
-            ledger.renew_lease(link.target().await?, name).await?;
+            member.parts.renew_lease(link.target().await?).await?;
             ledger.living_members(link.target().await?).await
         };
         let renewed = renewed.await;
         if let Some(living) = retry.note(link.checked(renewed)).await {
-            let is_first = living.first() == Some(name);
+            let is_first = living.keys().next() == Some(name);
             member.is_leader.send_if_modified(|was| std::mem::replace(was, is_first) != is_first);
             sleep(Ledger::LEASE / 5).await;
         }
@@ -93,12 +93,8 @@ pub async fn drain_outbox(member: &Member, link: &mut Link, patience: Duration) 
 }
 
 /// Follows topics as they come and go, and measures the lag, also while the target is down.
-pub async fn watch_topics(
-    member: Arc<Member>,
-    group: Arc<Group>,
-    positions: watch::Receiver<BTreeMap<Partition, i64>>,
-) {
-    let (mut retry, mut measured) = (Retry::new("kafka", &member.health, None), BTreeSet::new());
+pub async fn watch_topics(member: Arc<Member>, group: Arc<Group>, positions: watch::Receiver<Positions>) {
+    let (mut retry, mut lag) = (Retry::new("kafka", &member.health, None), Lag::default());
     loop {
         let (source, assigned) =
             (group.source.clone(), Vec::from_iter(group.membership.assignment.borrow().iter().cloned()));
@@ -112,17 +108,7 @@ pub async fn watch_topics(
         });
         let trouble = group.membership.trouble.borrow().clone().map(Failure::Outage);
         if let Some((ends, _)) = retry.note(trouble.map_or(seen, Err)).await {
-            let lag = &member.parts.metrics.lag;
-            for gone in measured.iter().filter(|partition: &&Partition| !ends.contains_key(partition)) {
-                _ = lag.remove_label_values(&[&*gone.topic, &gone.index.to_string()]);
-            }
-            measured = ends.keys().cloned().collect();
-            for (partition, position) in
-                positions.borrow().iter().filter(|(partition, _)| measured.contains(partition))
-            {
-                lag.with_label_values(&[&*partition.topic, &partition.index.to_string()])
-                    .set((ends[partition] - position).max(0));
-            }
+            lag.measure(&ends, &positions.borrow(), &member.parts.metrics);
             sleep(TOPIC_POLL).await;
         }
     }

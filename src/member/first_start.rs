@@ -22,12 +22,27 @@ pub async fn place_cursors(
     if standing.has_begun {
         return Ok(());
     }
-    let previews = survey(topology, source, extents, target).await?;
-    let filled = filled_tables(&previews, target).await?;
+    let cursors = first_cursors(topology, source, extents, target).await;
     // Another member may have begun meanwhile, and these may be its rows.
     if ledger.standing_revision(target).await? != standing.revision {
         return Err(Failure::Stale);
     }
+    let cursors = cursors?;
+    target.begin().await?;
+    standing.has_begun = true;
+    ledger.save_standing(target, &mut standing).await?;
+    ledger.add_cursors(target, Log::Kafka, &cursors).await?;
+    target.commit().await
+}
+
+pub async fn first_cursors(
+    topology: &Topology,
+    source: &Arc<KafkaSource>,
+    extents: &Extents,
+    target: &mut dyn Target,
+) -> Result<Cursors> {
+    let previews = survey(topology, source, extents, target).await?;
+    let filled = filled_tables(&previews, target).await?;
     let is_keyless = |preview: &&apply::Preview| {
         preview.is_seen && preview.key.is_empty() && filled.contains(&preview.label)
     };
@@ -53,12 +68,7 @@ pub async fn place_cursors(
             },
         )
     };
-    let cursors: Cursors = offsets.into_iter().map(cursor).collect();
-    target.begin().await?;
-    standing.has_begun = true;
-    ledger.save_standing(target, &mut standing).await?;
-    ledger.add_cursors(target, Log::Kafka, &cursors).await?;
-    target.commit().await
+    Ok(offsets.into_iter().map(cursor).collect())
 }
 
 /// The tables that the topics lead to, judged by their first records.

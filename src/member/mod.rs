@@ -5,6 +5,7 @@ pub mod csv_file;
 mod error_file;
 pub mod first_start;
 mod group;
+mod lag;
 mod retry;
 mod work;
 
@@ -82,6 +83,7 @@ pub async fn run(topology: Arc<Topology>, options: Options) -> Result<Ending> {
     };
     let (group, extents) = joined?;
 
+    options.metrics.has_joined.store(true, std::sync::atomic::Ordering::Relaxed);
     let is_bounded = options.until_idle || group.is_none();
     let (positions, mut background, mut copier) = (watch::Sender::default(), JoinSet::new(), None);
     let mut lease = JoinSet::new();
@@ -166,6 +168,7 @@ impl Member {
         let parts = Parts {
             task: topology.name.clone(),
             member: folder.member().into(),
+            fingerprint: topology.fingerprint.clone(),
             rulebook: topology.rulebook.clone(),
             source,
             ledger: topology.ledger.clone(),

@@ -1,5 +1,7 @@
 //! A member's main loop: one pipeline for each assignment, and a new one after each failure.
 
+use super::lag::Positions;
+use crate::ledger::Cursor;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -30,7 +32,7 @@ pub struct Work<'a> {
     /// Where a bounded run ends.
     pub ends: Option<Extents>,
     pub assignment: watch::Receiver<BTreeSet<Partition>>,
-    pub positions: watch::Sender<BTreeMap<Partition, i64>>,
+    pub positions: watch::Sender<Positions>,
     pub retry: Retry,
     /// The assigned partitions have been taken in the ledger.
     pub has_taken: bool,
@@ -162,9 +164,15 @@ impl Work<'_> {
     }
 
     fn show(&self, cursors: &Cursors) {
-        let positions = lowest(cursors);
+        // For a table that is behind, the time is that of the record that it waits at.
+        let position = |cursor: &Cursor| match cursor.behind.iter().min_by_key(|behind| behind.offset) {
+            Some(behind) => (behind.offset, behind.timestamp.unwrap_or(0)),
+            None => (cursor.position.offset, cursor.last_change.0),
+        };
+        let positions: Positions =
+            cursors.iter().map(|(partition, cursor)| (partition.clone(), position(cursor))).collect();
         if let Some(group) = self.group.filter(|_| *self.positions.borrow() != positions) {
-            group.membership.mirror(positions.clone());
+            group.membership.mirror(lowest(cursors));
             self.positions.send_replace(positions);
         }
     }

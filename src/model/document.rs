@@ -78,7 +78,8 @@ pub fn patched(earlier: &Cell, later: &Arc<[Patch]>) -> Cell {
 /// From extended JSON, also in the older notation that Debezium writes.
 pub fn from_json(mut value: serde_json::Value) -> Option<Bson> {
     fn modernise(value: &mut serde_json::Value) {
-        let text = |name| value.get(name).and_then(serde_json::Value::as_str);
+        let is_pair = value.as_object().is_some_and(|members| members.len() == 2);
+        let text = |name| value.get(name).and_then(serde_json::Value::as_str).filter(|_| is_pair);
         if let (Some(bytes), Some(kind)) = (text("$binary"), text("$type")) {
             *value = serde_json::json!({"$binary": {"base64": bytes, "subType": kind}});
         } else if let (Some(pattern), Some(options)) = (text("$regex"), text("$options")) {

@@ -69,7 +69,7 @@ impl Type {
     pub const TEXT: Self = Self::Text { length: None, padded: false, case: Case::Matters };
     pub const BIGINT: Self = Self::Int { bits: 64 };
 
-    /// A type of the same family that holds the values of both.
+    /// A type of the same family that holds the values of both. There is none for floats: a stored 0.1 would become 0.10000000149.
     pub fn joined(&self, other: &Self) -> Option<Self> {
         // The digits before and after the point, where there is a limit.
         let digits = |kind: &Self| match kind {
@@ -81,7 +81,6 @@ impl Type {
         Some(match (self, other) {
             (Self::Int { bits }, Self::Int { bits: more }) => Self::Int { bits: *bits.max(more) },
             (Self::Unsigned { bits: ..64 }, Self::Int { .. }) => Self::BIGINT,
-            (Self::Float32, Self::Float64) => Self::Float64,
             (Self::Text { length, padded: false, case }, Self::Text { length: more, .. }) => Self::Text {
                 length: length.zip(*more).map(|(length, more)| length.max(more)),
                 padded: false,

@@ -1,5 +1,6 @@
 //! Holds a topology against its cluster and its target. It writes nothing.
 
+use super::access::{self, Need};
 use std::sync::Arc;
 
 use crate::apply::{self, Preview, TableRules};
@@ -19,6 +20,7 @@ pub struct Checked {
     pub problems: Vec<String>,
     pub notes: Vec<String>,
     pub tables: Vec<TablePolicy>,
+    pub needs: Vec<Need>,
 }
 
 pub struct TablePolicy {
@@ -40,6 +42,8 @@ pub async fn check(topology: &Topology, is_offline: bool) -> Checked {
         previews =
             checked.reach_target(topology, kafka).await.unwrap_or_else(|failure| checked.failed(failure));
     }
+    let unmet = checked.needs.iter().filter(|need| need.is_met == Some(false));
+    checked.problems.extend(unmet.map(|Need { what, on, .. }| format!("this user needs {what} on {on}")));
     let wants_check = topology.address.wants_not_null_check();
     let policy = |heading: String, rules: &TableRules, preview: Option<&Preview>| {
         let mut settings = rules.errors.settings.clone();
@@ -121,7 +125,14 @@ impl Checked {
         let target = &mut *topology.connector.connect().await?;
         let ledger = topology.ledger.exists(target).await?.then_some(&topology.ledger);
         let previews = match &kafka {
-            Some((source, extents)) => first_start::survey(topology, source, extents, target).await?,
+            Some((source, extents)) => first_start::survey(topology, source, extents, target)
+                .await
+                .map_err(|failure| self.failed::<()>(failure))
+                .ok(),
+            None => None,
+        };
+        let previews = match previews {
+            Some(previews) => previews,
             None => apply::preview(&topology.rulebook, ledger, target, &[], &[]).await?,
         };
         if topology.rulebook.extends && !target.capabilities().widens {
@@ -137,7 +148,15 @@ impl Checked {
             list.extend(preview.faults.iter().map(|fault| fault.message.clone()));
             self.notes.extend(preview.notes.iter().cloned());
         }
+        let is_made = ledger.is_some() || target.describe(&topology.ledger.tables()[0].name).await?.is_some();
+        self.needs = access::of_target(topology, target, &previews, is_made).await?;
         let Some((source, extents)) = kafka else { return Ok(previews) };
+        let (cluster, known, tables) = (
+            source.cluster.clone(),
+            extents.clone(),
+            Vec::from_iter(previews.iter().map(|preview| preview.label.clone())),
+        );
+        self.needs.extend(blocking(move || access::of_kafka(&cluster, &known, &tables)).await?);
         let cursors = match ledger {
             Some(ledger) => ledger.cursors(target, Log::Kafka).await?,
             None => Default::default(),

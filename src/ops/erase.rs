@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::table_named;
+use crate::format::Decoder;
 use crate::ledger::{ExceptionFilter, Lane, Parked, ParkedState, Summary};
 use crate::member::csv_file;
-use crate::model::{Failure, Record, TableName};
+use crate::model::{Content, Failure, Record, TableName};
 use crate::target::{Result, Target};
 use crate::topology::Topology;
 
@@ -38,12 +39,20 @@ pub async fn erase(topology: &Topology, table: &str, key: &str) -> Result<Erased
         routes.iter().map(|route| &topology.rulebook.rules_for(&route.source).settings).collect();
     let declared_key = settings.first().map_or(&[][..], |settings| &settings.key);
     let wanted = in_columns(parts_of(key), target, &filter.tables[0], declared_key).await?;
-    let mut found = Vec::new();
-    ledger
-        .each_parked(target, &filter, |parked| {
-            found.extend(has_key(&parked.summary, &wanted).then_some(parked))
-        })
-        .await?;
+    let renames = || settings.iter().flat_map(|settings| &settings.columns.rename);
+    let source_name =
+        |column: &String| renames().find(|(_, to)| *to == column).map_or(column, |(from, _)| from).clone();
+    let in_source: Parts =
+        wanted.iter().map(|(column, value)| (source_name(column), value.clone())).collect();
+    let (mut found, mut decoder, mut listing) =
+        (Vec::new(), topology.rulebook.decoding.decoder(), ledger.listing(target, &filter).await?);
+    while let Some(page) = listing.next(ledger, target).await? {
+        for parked in page {
+            if has_key(&parked.summary, &wanted) || had_key(&parked, &in_source, &mut *decoder)? {
+                found.push(parked);
+            }
+        }
+    }
     let slots: Vec<_> = found
         .extract_if(.., |parked| parked.summary.state.is_pending())
         .map(|parked| parked.summary.slot)
@@ -57,11 +66,6 @@ pub async fn erase(topology: &Topology, table: &str, key: &str) -> Result<Erased
     let ids: Vec<_> = found.iter().map(|parked| parked.summary.id.clone()).collect();
     ledger.rewrite(target, found, emptied).await?;
     // The file outlives the ledger's closed exceptions, so its lines are found by their rows too.
-    let renames = || settings.iter().flat_map(|settings| &settings.columns.rename);
-    let source_name =
-        |column: &String| renames().find(|(_, to)| *to == column).map_or(column, |(from, _)| from).clone();
-    let in_source: Parts =
-        wanted.iter().map(|(column, value)| (source_name(column), value.clone())).collect();
     let is_the_rows = |id: &str, table: &str, row: &str| {
         ids.iter().any(|known| known == id) || (table == filter.tables[0] && holds(row, &in_source))
     };
@@ -153,6 +157,24 @@ fn plain(value: &Value) -> String {
 
 fn has_key(summary: &Summary, wanted: &Parts) -> bool {
     summary.key.as_ref().is_some_and(|key| holds(key.get(), wanted))
+}
+
+/// After a key change, an exception holds records of the old key.
+fn had_key(parked: &Parked, wanted: &Parts, decoder: &mut dyn Decoder) -> Result<bool> {
+    if parked.records.len() == 1 && parked.hashes.other_row.is_none() {
+        return Ok(false);
+    }
+    for record in &parked.records {
+        if let Content::Change(change) = decoder.decode(record)?
+            && [change.key.as_ref(), change.before.as_ref(), change.after.as_ref()]
+                .into_iter()
+                .flatten()
+                .any(|image| holds(&image.to_json(), wanted))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether a JSON object has these values.

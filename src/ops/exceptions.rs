@@ -1,5 +1,8 @@
 //! Looking at exceptions, and putting them right. All of it is safe while members run.
 
+use crate::ledger::{Cause, Ledger, Slot};
+use crate::pipeline::replay::Progress;
+use crate::target::Target;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -22,6 +25,9 @@ pub struct Shown {
     #[serde(flatten)]
     pub summary: Summary,
     pub steps: Vec<StepImage>,
+    /// Those of its table, which `edit` can set.
+    #[serde(skip)]
+    pub columns: Vec<String>,
     pub remedy: &'static str,
     /// The record as it came.
     pub record_key: Option<String>,
@@ -38,6 +44,7 @@ pub struct ReplayOptions {
     pub is_dry_run: bool,
     /// Take the bytes from this topic, or from the dead-letter topics if it has no name.
     pub from_topic: Option<Option<String>>,
+    pub progress: Option<Progress>,
 }
 
 /// Connects, and puts the filter's tables into the ledger's terms. `None` if there is no ledger yet.
@@ -87,6 +94,37 @@ pub async fn list(
     topology.ledger.each_parked(link.target().await?, &filter, |parked| each(parked.summary)).await
 }
 
+/// The oldest of those that hold the text, in any case.
+pub async fn search(
+    topology: &Topology,
+    mut filter: ExceptionFilter,
+    text: &str,
+    most: usize,
+) -> Result<Vec<Summary>> {
+    let Some(mut link) = open(topology, &mut filter).await? else { return Ok(Vec::new()) };
+    let (target, text, mut found) = (link.target().await?, text.trim().to_lowercase(), Vec::new());
+    let holds_text = |Summary { id, table, key, class, origin, message, .. }: &Summary| {
+        let (table, key) = (table.as_deref().unwrap_or_default(), key.as_ref().map_or("", |key| key.get()));
+        format!("{id} {table} {key} {class} {origin} {message}").to_lowercase().contains(&text)
+    };
+    let mut listing = topology.ledger.listing(target, &filter).await?;
+    while found.len() < most
+        && let Some(page) = listing.next(&topology.ledger, target).await?
+    {
+        found.extend(page.into_iter().map(|parked| parked.summary).filter(holds_text));
+    }
+    found.truncate(most);
+    Ok(found)
+}
+
+pub async fn causes(topology: &Topology) -> Result<Vec<Cause>> {
+    const MOST: usize = 30;
+    let Some(mut link) = open(topology, &mut ExceptionFilter::default()).await? else {
+        return Ok(Vec::new());
+    };
+    topology.ledger.causes(link.target().await?, MOST).await
+}
+
 pub async fn show(
     topology: &Topology,
     mut filter: ExceptionFilter,
@@ -98,11 +136,13 @@ pub async fn show(
     let mut listing = ledger.listing(target, &filter).await?;
     while let Some(page) = listing.next(ledger, target).await? {
         for parked in page {
-            let (record, steps) = (parked.record(), applier.retrace(target, &parked).await?.steps);
+            let (record, Retraced { steps, columns, .. }) =
+                (parked.record(), applier.retrace(target, &parked).await?);
             let text = |bytes: Option<Bytes>| bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
             let Correction { bytes, cells } = record.correction.as_deref().cloned().unwrap_or_default();
             each(Shown {
                 steps,
+                columns,
                 remedy: remedy(&parked.summary),
                 record_key: text(record.key.clone()),
                 record_value: text(record.whole_value()),
@@ -175,7 +215,12 @@ pub async fn replay(
         slots = found.into_iter().filter(|(id, _)| copies.contains_key(id)).map(|(_, slot)| slot).collect();
         corrections.extend(copies.into_iter().filter_map(|(id, correction)| Some((id, correction?))));
     }
-    let replay = Replay { corrections, is_dry_run: options.is_dry_run, ..topology.replay() };
+    let replay = Replay {
+        corrections,
+        is_dry_run: options.is_dry_run,
+        progress: options.progress,
+        ..topology.replay()
+    };
     let replayed = replay.run(&mut link, slots).await?;
     if !options.is_dry_run {
         publish(topology, link.target().await?, Lane::Letters).await?;
@@ -251,34 +296,68 @@ pub async fn edit(
     ledger.rewrite(target, vec![indexed], |same| same).await
 }
 
+pub struct Discarded {
+    pub count: usize,
+    /// What became of the changes that were held behind them.
+    pub followers: Replayed,
+}
+
+impl Discarded {
+    pub fn summary(&self) -> String {
+        match self.followers.applied > 0 || !self.followers.failed.is_empty() {
+            true => format!(
+                "Discarded: {}. Of the changes held behind them:\n{}",
+                self.count,
+                self.followers.summary(false)
+            ),
+            false => format!("Discarded: {}.", self.count),
+        }
+    }
+}
+
 /// Closes them unapplied, if `confirm` agrees to their number. What was held behind them is then applied.
 pub async fn discard(
     topology: &Topology,
     mut filter: ExceptionFilter,
     confirm: impl Fn(usize) -> bool,
-) -> Result<(usize, Replayed)> {
+) -> Result<Discarded> {
     let (mut link, ledger) = (open_known(topology, &mut filter).await?, &topology.ledger);
-    let slots = ledger.pending_slots(link.target().await?, &filter).await?;
-    if !slots.is_empty() && !confirm(slots.len()) {
+    let ids = ledger.pending_ids(link.target().await?, &filter).await?;
+    if !ids.is_empty() && !confirm(ids.len()) {
         return Err(Failure::Fatal("nothing was discarded".into()));
     }
     let (mut discarded, mut freed) = (0, Vec::new());
-    for slots in slots.chunks(1000) {
-        let target = link.target().await?;
-        let page = ledger.pending_at(target, slots).await?;
-        target.begin().await?;
-        ledger
-            .close(
-                target,
-                &page.iter().map(|parked| &parked.summary).collect::<Vec<_>>(),
-                ParkedState::Discarded,
-            )
-            .await?;
-        target.commit().await?;
-        discarded += page.len();
-        freed.extend(chains::freed_by(ledger, target, &page).await?);
+    for ids in ids.chunks(1000) {
+        let filter = ExceptionFilter { ids: ids.into(), ..ExceptionFilter::default() };
+        loop {
+            let target = link.target().await?;
+            match discard_page(ledger, target, &filter).await {
+                Ok((0, _)) => break,
+                Ok((count, followers)) => {
+                    discarded += count;
+                    freed.extend(followers);
+                }
+                Err(Failure::Stale) => target.rollback().await?,
+                Err(failure) => return Err(failure),
+            }
+        }
     }
     let replayed = topology.replay().run(&mut link, freed).await?;
     publish(topology, link.target().await?, Lane::Letters).await?;
-    Ok((discarded, replayed))
+    Ok(Discarded { count: discarded, followers: replayed })
+}
+
+/// How many it has closed, and the changes that were held behind them.
+async fn discard_page(
+    ledger: &Ledger,
+    target: &mut dyn Target,
+    filter: &ExceptionFilter,
+) -> Result<(usize, Vec<Slot>)> {
+    let page = ledger.oldest_pending(target, filter).await?;
+    target.begin().await?;
+    ledger
+        .close(target, &Vec::from_iter(page.iter().map(|parked| &parked.summary)), ParkedState::Discarded)
+        .await?;
+    let freed = chains::freed_by(ledger, target, &page).await?;
+    target.commit().await.map(|()| (page.len(), freed))
 }

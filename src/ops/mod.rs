@@ -1,8 +1,11 @@
 //! What operators ask of a task. Each works on the ledger, whether members are running or not.
 
+pub mod access;
 pub mod check;
+pub mod dry_run;
 pub mod erase;
 pub mod exceptions;
+pub mod init;
 pub mod reload;
 pub mod status;
 pub mod steer;

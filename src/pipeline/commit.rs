@@ -134,10 +134,17 @@ impl Pipeline {
 
     fn tell(&mut self, report: &Report) {
         let metrics = &self.parts.metrics;
-        for ((table, outcome), count) in
-            report.outcomes.iter().filter(|((_, outcome), _)| *outcome < Outcome::Waiting)
+        for ((table, operation, outcome), count) in
+            report.outcomes.iter().filter(|((.., outcome), _)| *outcome < Outcome::Waiting)
         {
-            metrics.records.with_label_values(&[table, outcome.name()]).inc_by(*count);
+            metrics
+                .records
+                .with_label_values(&[
+                    table.as_str(),
+                    operation.map_or("none", |operation| operation.name()),
+                    outcome.name(),
+                ])
+                .inc_by(*count);
         }
         for error in &report.errors {
             metrics

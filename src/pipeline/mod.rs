@@ -13,6 +13,7 @@ pub mod replay;
 mod take;
 mod waiting;
 
+use crate::ledger::MemberReport;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,7 +21,7 @@ use std::time::Instant;
 use tokio::sync::Notify;
 
 pub use halts::stop;
-pub use reader::Delivery;
+pub use reader::{Delivery, Reader};
 
 use crate::apply::{Applier, Input, Reading, Rulebook, Scene};
 use crate::kafka::{OwnTopics, blocking};
@@ -30,7 +31,6 @@ use crate::model::{Event, Extent, Failure, Halt, Partition, Position, Standing};
 use crate::source::{Extents, Source};
 use crate::state::State;
 use crate::target::{Result, Target};
-use reader::Reader;
 use waiting::Waiting;
 
 /// After this many commits in a row have lost a race, the pipeline starts over.
@@ -40,6 +40,8 @@ const MOST_RACES: u32 = 10;
 pub struct Parts {
     pub task: String,
     pub member: String,
+    /// Of the topology.
+    pub fingerprint: String,
     pub rulebook: Arc<Rulebook>,
     pub source: Arc<dyn Source>,
     pub ledger: Ledger,
@@ -73,6 +75,12 @@ pub struct Pipeline {
 }
 
 impl Parts {
+    pub async fn renew_lease(&self, target: &mut dyn Target) -> Result<()> {
+        let report =
+            MemberReport { topology: self.fingerprint.clone(), records: self.metrics.records_by("table") };
+        self.ledger.renew_lease(target, &self.member, &report).await
+    }
+
     fn scene<'a>(&self, standing: &'a Standing, blames_unknown: bool) -> Result<Scene<'a>> {
         let (held, counts) = (self.state.held()?, self.state.counts(standing)?);
         Ok(Scene { standing: Some(standing), held, counts, blames_unknown, ..Scene::default() })
@@ -175,6 +183,7 @@ impl Pipeline {
         target: &mut dyn Target,
         Delivery { batch, prefits }: &Delivery,
     ) -> Result<()> {
+        let began = Instant::now();
         let (mut done, mut window, mut rest) = (0, batch.entries.len(), batch.spans.clone());
         while self.standing.stop.is_none() {
             let reading = Reading {
@@ -209,6 +218,8 @@ impl Pipeline {
                 break;
             }
         }
+        self.parts.metrics.batch_records.observe(done as f64);
+        self.parts.metrics.batch_seconds.observe(began.elapsed().as_secs_f64());
         self.waiting.last_batch_at = Some(Instant::now());
         self.plan_catch_up();
         Ok(())
@@ -291,7 +302,7 @@ impl Pipeline {
 
     fn align(&self) -> Result<()> {
         let Metrics { stopped, held, .. } = &self.parts.metrics;
-        stopped.with_label_values::<&str>(&[]).set(self.standing.stop.is_some().into());
+        stopped.set(self.standing.stop.is_some().into());
         held.reset();
         self.standing
             .holds
@@ -337,6 +348,12 @@ impl Pipeline {
     }
 
     fn read(&self, from: BTreeMap<Partition, Position>) -> Reader {
-        Reader::start(&self.parts, self.extents.clone(), self.applier.recipes.prefitter(), from)
+        Reader::start(
+            &self.parts.source,
+            &self.parts.rulebook,
+            self.extents.clone(),
+            self.applier.recipes.prefitter(),
+            from,
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! Reads and decodes the next batch on a thread of its own while this one is written.
 //! At most three batches exist at a time: one being read, one waiting and one being written.
 
+use crate::apply::Rulebook;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +12,6 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::Parts;
 use crate::apply::{ApplySettings, Prefit, Prefitter};
 use crate::format::Decoder;
 use crate::kafka::{Polled, Result};
@@ -43,20 +43,20 @@ pub struct Reader {
 impl Reader {
     /// `extents` tell which topics the positions belong to.
     pub fn start(
-        parts: &Parts,
+        source: &Arc<dyn Source>,
+        rulebook: &Rulebook,
         extents: Extents,
         prefitter: Prefitter,
         from: BTreeMap<Partition, Position>,
     ) -> Self {
         let next: BTreeMap<_, _> =
             from.iter().map(|(partition, position)| (partition.clone(), position.offset)).collect();
-        let ((sender, batches), offsets, limits) =
-            (mpsc::channel(1), next.clone(), parts.rulebook.apply.clone());
+        let ((sender, batches), offsets, limits) = (mpsc::channel(1), next.clone(), rulebook.apply.clone());
         let batcher = Batcher {
             runtime: Handle::current(),
-            source: parts.source.clone(),
+            source: source.clone(),
             extents,
-            decoder: parts.rulebook.decoding.decoder(),
+            decoder: rulebook.decoding.decoder(),
             prefitter,
             places: from
                 .into_iter()

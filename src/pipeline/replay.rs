@@ -27,7 +27,11 @@ pub struct Replay<'a> {
     /// By id, bytes to use in place of the ledger's.
     pub corrections: BTreeMap<String, Correction>,
     pub is_dry_run: bool,
+    /// It is told how many have been tried, and of how many.
+    pub progress: Option<Progress>,
 }
+
+pub type Progress = Box<dyn Fn(u64, u64) + Send + Sync>;
 
 #[derive(Default)]
 pub struct Replayed {
@@ -40,17 +44,47 @@ pub struct Replayed {
     pub failed: BTreeMap<String, Box<Fault>>,
 }
 
+impl Replayed {
+    /// For a person.
+    pub fn summary(&self, is_dry_run: bool) -> String {
+        const NAMED: usize = 20;
+        let (applied, failed) = (self.applied, self.failed.len());
+        let heading = match is_dry_run {
+            true => {
+                format!(
+                    "Would be replayed: {applied}. Would stay open: {failed}. Nothing has been committed."
+                )
+            }
+            false => format!("Replayed: {applied}. Still open: {failed}."),
+        };
+        let lines = self
+            .failed
+            .iter()
+            .take(NAMED)
+            .map(|(id, fault)| format!("\n  {id} {}: {}", fault.class, fault.in_full()));
+        let others = [(self.dropped as usize, "Filtered out or without effect"), (self.not_open, "Not open")];
+        let others =
+            others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(" {what}: {count}."));
+        heading
+            + &others.collect::<String>()
+            + &lines
+                .chain((failed > NAMED).then(|| "\n  and more: see `exceptions list`".into()))
+                .collect::<String>()
+    }
+}
+
 impl Replay<'_> {
     pub async fn run(&self, link: &mut Link, mut slots: Vec<Slot>) -> Result<Replayed> {
         let (mut applier, mut replayed) =
             (Applier::new(self.rulebook.clone(), self.ledger.clone()), Replayed::default());
         // A child may come before its parent, so what lacked another row goes round again while anything lands.
         loop {
+            let (mut tried, total) = (0, slots.len() as u64);
             let mut chains =
                 Chains::new(slots, self.rulebook.apply.batch_bytes.0).reading_ahead(link.another());
             let (mut ids, before) = (Vec::new(), replayed.applied);
             while let Some(report) = self.next_page(link, &mut applier, &mut chains).await? {
-                for ((_, outcome), count) in &report.outcomes {
+                for ((.., outcome), count) in &report.outcomes {
                     match outcome {
                         Outcome::Applied => replayed.applied += count,
                         Outcome::Filtered | Outcome::Ignored => replayed.dropped += count,
@@ -66,6 +100,8 @@ impl Replay<'_> {
                     ids.extend(fault.need.map(|_| id.clone()));
                     replayed.failed.insert(id, fault);
                 }
+                tried += report.tried.len() as u64;
+                self.progress.iter().for_each(|tell| tell(tried.min(total), total));
                 chains.mark_tried(report.tried);
             }
             if replayed.applied == before || ids.is_empty() || self.is_dry_run {

@@ -181,7 +181,7 @@ impl Pipeline {
                     match self.applier.apply(target, Input::Parked(&page, Purpose::Retry), &scene).await {
                         Ok(mut report) => {
                             has_landed |=
-                                report.outcomes.keys().any(|(_, outcome)| *outcome < Outcome::Waiting);
+                                report.outcomes.keys().any(|(.., outcome)| *outcome < Outcome::Waiting);
                             let (tried, counts) = (std::mem::take(&mut report.tried), scene.counts);
                             self.commit(target, report, Cursors::new(), counts).await.map(|()| tried)
                         }

@@ -1,5 +1,6 @@
 //! One layer of the policy as it is written: the global file, or the `errors` of a task or a table.
 
+use schemars::JsonSchema;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -9,7 +10,7 @@ use crate::model::{Bounded, Class, Period, Step, named_enum};
 
 pub const NEVER: u64 = i32::MAX as u64;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ErrorSettings {
     pub preset: Option<Preset>,
@@ -37,20 +38,20 @@ pub struct ErrorSettings {
     pub file: Option<ErrorFile>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Escalate {
     pub data: Threshold,
     pub conflicts: Threshold,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct Threshold {
     pub after: Option<Bounded<1, 10_000>>,
     pub action: Option<Action>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct Stack {
     pub later_changes: Option<LaterChanges>,
     pub key: Option<Vec<String>>,
@@ -58,7 +59,7 @@ pub struct Stack {
     pub keep: Option<Period>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Trace {
     /// All of them if none is named.
@@ -76,12 +77,12 @@ named_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct Retry {
     pub attempts: Option<Bounded<0, NEVER>>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct ErrorFile {
     /// Naming the file turns it on; `false` turns off one that an earlier layer names.
     pub enabled: Option<bool>,

@@ -1,6 +1,7 @@
 //! An expression in CEL over a row. Only the cells that it names pass through CEL, which has no
 //! decimals: one enters as a double if that keeps its digits, and is an error otherwise.
 
+use schemars::JsonSchema;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
@@ -27,8 +28,9 @@ thread_local! {
     };
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", inline)]
 pub struct Expression {
     program: Arc<Program>,
     /// The columns that it reads.

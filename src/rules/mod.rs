@@ -3,12 +3,13 @@
 mod expression;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use expression::{Expression, Unevaluable};
 
 /// `columns`. Fields that it does not name go to the column of their own name.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Columns {
     /// From the source's name to the target's.
@@ -19,7 +20,7 @@ pub struct Columns {
 }
 
 /// Columns whose values must be in another target table.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct Reference {
     pub columns: Vec<String>,
     pub table: String,

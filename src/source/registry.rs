@@ -1,5 +1,6 @@
 //! Schema Registry. Only its own word that it has no such id is a record's fault; all else is an outage.
 
+use schemars::JsonSchema;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -28,7 +29,7 @@ const MAX_REFERENCES: usize = 1000;
 const SCHEMA_NOT_FOUND: &str = "40403";
 
 /// `source.schema_registry`.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RegistrySettings {
     /// Several are tried in turn.

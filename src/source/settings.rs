@@ -1,12 +1,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::format::Format;
 use crate::source::registry::RegistrySettings;
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SourceSettings {
     pub brokers: Vec<String>,
@@ -20,8 +21,9 @@ pub struct SourceSettings {
 }
 
 /// Where a task with no position begins.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", inline)]
 pub enum Start {
     Earliest,
     Latest,

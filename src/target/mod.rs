@@ -16,7 +16,8 @@ use crate::model::{Cell, Class, Column, Failure, Fault, Row, Step, Table, TableN
 
 pub use link::Link;
 pub use request::{Alteration, Find, Query, Rows, Write};
-pub use settings::{Address, SchemaChanges, TargetSettings};
+pub use settings::{Address, Login, SchemaChanges, TargetSettings};
+pub use tls::is_local;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -43,6 +44,8 @@ pub struct Capabilities {
     pub misfit: Option<fn(&Cell, &Column) -> Option<Misfit>>,
     /// The statement that creates the table or adds the columns. Empty where there is none.
     pub ddl: fn(&Alteration) -> String,
+    /// What `Target::create` runs, for a person to run instead.
+    pub ledger_ddl: fn(&Table, &[&[usize]]) -> String,
 }
 
 impl Default for Capabilities {
@@ -56,6 +59,7 @@ impl Default for Capabilities {
             widens: false,
             misfit: None,
             ddl: |_| String::new(),
+            ledger_ddl: |_, _| String::new(),
         }
     }
 }
@@ -96,6 +100,15 @@ pub trait Target: Send {
     /// It needs no transaction to be open. Fails as `Stale` if the table is no longer as described, so
     /// that of two members which widen a column, the second cannot narrow it.
     async fn alter(&mut self, alteration: &Alteration<'_>) -> Result<()>;
+
+    /// Whether this user may read, insert, update and delete. `None` if that cannot be asked.
+    async fn may_use(&mut self, _: &Table) -> Result<Option<bool>> {
+        Ok(None)
+    }
+
+    async fn may_create(&mut self, _: &TableName) -> Result<Option<bool>> {
+        Ok(None)
+    }
 
     /// Ends the transactions that this task's frozen members have left open. Returns how many.
     async fn evict_frozen(&mut self) -> Result<usize>;

@@ -1,3 +1,6 @@
+use super::Target;
+use crate::model::Failure;
+use schemars::JsonSchema;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -6,12 +9,14 @@ use serde::Deserialize;
 use super::{Connector, mongodb, mysql, postgres, sqlite};
 use crate::model::named_enum;
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct TargetSettings {
     pub url: Address,
     /// May use `{table}`, `{schema}` and `{topic}`.
     #[serde(default = "table_itself")]
     pub table_name: String,
+    /// Read again at each connect, so the password can be rotated.
+    pub password_file: Option<PathBuf>,
     pub ledger_schema: Option<String>,
     #[serde(default)]
     pub schema: SchemaChanges,
@@ -32,8 +37,9 @@ named_enum! {
 }
 
 /// A parsed `target.url`. It shows itself without its password.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", inline)]
 pub enum Address {
     Postgres(Box<postgres::Address>),
     MySql(Box<mysql::Address>),
@@ -76,13 +82,33 @@ impl Address {
         matches!(self, Self::MongoDb(_))
     }
 
-    pub fn connector(&self, task: &str) -> Arc<dyn Connector> {
+    fn connector(&self, task: &str, password: Option<String>) -> Arc<dyn Connector> {
         match self {
-            Self::Postgres(address) => Arc::new(address.for_task(task)),
-            Self::MySql(address) => Arc::new(address.for_task(task)),
-            Self::MongoDb(address) => Arc::new(address.for_task(task)),
+            Self::Postgres(address) => Arc::new(address.for_task(task, password)),
+            Self::MySql(address) => Arc::new(address.for_task(task, password)),
+            Self::MongoDb(address) => Arc::new(address.for_task(task, password)),
             Self::Sqlite(path) => Arc::new(sqlite::File(path.clone())),
         }
+    }
+}
+
+/// Connects as a topology says.
+pub struct Login {
+    pub address: Address,
+    pub task: String,
+    pub password_file: Option<PathBuf>,
+}
+
+#[async_trait::async_trait]
+impl Connector for Login {
+    async fn connect(&self) -> super::Result<Box<dyn Target>> {
+        let read = |path: &PathBuf| match std::fs::read_to_string(path) {
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()),
+            Err(error) => {
+                Err(Failure::Fatal(format!("cannot read target.password_file, {}: {error}", path.display())))
+            }
+        };
+        self.address.connector(&self.task, self.password_file.as_ref().map(read).transpose()?).connect().await
     }
 }
 

@@ -1,5 +1,7 @@
 //! A file of settings, and the problems found in it.
 
+use crate::model::fingerprint;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -30,17 +32,24 @@ pub struct Document {
     path: PathBuf,
     root: Node,
     pub problems: Vec<Problem>,
+    /// The fingerprint of the policy file that it names.
+    pub included: i64,
 }
 
 impl Document {
     pub fn load<T: DeserializeOwned>(path: &Path) -> (Self, Option<T>) {
+        Self::parse(path, text_of(path))
+    }
+
+    pub fn parse<T: DeserializeOwned>(path: &Path, text: Result<String, String>) -> (Self, Option<T>) {
         let mut document = Self {
             path: path.into(),
             root: Node { place: (1, 1), value: Value::Null },
             problems: Vec::new(),
+            included: 0,
         };
         let mut complaints = Vec::new();
-        let settings = match text_of(path).map(|text| Node::parse(&text, &mut complaints)) {
+        let settings = match text.map(|text| Node::parse(&text, &mut complaints)) {
             Ok(Ok(root)) => {
                 document.root = root;
                 read(&document.root, &mut complaints)
@@ -58,6 +67,35 @@ impl Document {
             |(place, message): Complaint| Problem { file: path.into(), place: Some(place), message };
         document.problems.extend(complaints.into_iter().map(problem));
         (document, settings)
+    }
+
+    /// Of what members must agree on. It leaves out layout, and where and how each of them connects.
+    pub fn fingerprint(&self) -> i64 {
+        const OWN: [&str; 9] = [
+            ".listen",
+            ".state_dir",
+            ".console",
+            ".policy",
+            ".source.brokers",
+            ".source.kafka",
+            ".source.schema_registry",
+            ".target.url",
+            ".target.password_file",
+        ];
+        fn gather(node: &Node, path: &str, lines: &mut BTreeSet<String>) {
+            match &node.value {
+                _ if OWN.contains(&path) => {}
+                Value::Scalar(text) => _ = lines.insert(format!("{path}={text}")),
+                Value::List(items) => items.iter().for_each(|item| gather(item, path, lines)),
+                Value::Map(members) => members
+                    .iter()
+                    .for_each(|member| gather(&member.node, &format!("{path}.{}", member.key), lines)),
+                Value::Null | Value::Unknown => {}
+            }
+        }
+        let mut lines = BTreeSet::new();
+        gather(&self.root, "", &mut lines);
+        fingerprint(lines.iter().map(String::as_bytes)) ^ self.included
     }
 
     /// Where its relative paths start.

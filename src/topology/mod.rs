@@ -4,6 +4,7 @@ mod document;
 mod node;
 mod read;
 mod resolve;
+mod schema;
 mod variables;
 
 use std::fmt;
@@ -20,7 +21,9 @@ use crate::target::{Address, Connector};
 use document::Document;
 
 pub use document::Problem;
+pub use schema::json_schema;
 
+#[derive(Clone)]
 pub struct Topology {
     pub name: String,
     /// `None` for a topology that only reads dumps.
@@ -36,11 +39,22 @@ pub struct Topology {
     pub state_dir: PathBuf,
     pub error_file: Option<PathBuf>,
     pub listen: SocketAddr,
+    pub console_token: Option<String>,
+    /// Differs between members whose settings do.
+    pub fingerprint: String,
 }
 
 impl Topology {
     pub fn load(path: &Path) -> Result<Self, Problems> {
-        let (mut document, file) = Document::load(path);
+        Self::resolve(Document::load(path))
+    }
+
+    /// As if it were a file in the folder.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, Problems> {
+        Self::resolve(Document::parse(&folder.join("topology"), Ok(text.into())))
+    }
+
+    fn resolve((mut document, file): (Document, Option<resolve::File>)) -> Result<Self, Problems> {
         let topology = file.and_then(|file| resolve::resolve(file, &mut document));
         document.problems.sort();
         document.problems.dedup();
@@ -56,6 +70,7 @@ impl Topology {
             topics,
             corrections,
             is_dry_run: false,
+            progress: None,
         }
     }
 

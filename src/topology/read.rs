@@ -10,7 +10,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visit
 use super::node::{Complaint, Member, Node, Place, Value};
 
 /// Sections that may be given as just their first setting.
-const SHORT_FORMS: &[&str] = &["FollowUp", "ErrorFile"];
+pub const SHORT_FORMS: &[&str] = &["FollowUp", "ErrorFile"];
 
 /// `None` if the whole is unusable.
 pub fn read<T: DeserializeOwned>(root: &Node, complaints: &mut Vec<Complaint>) -> Option<T> {

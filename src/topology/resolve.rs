@@ -1,5 +1,7 @@
 //! Puts the modules' settings together, and checks what no single one of them can.
 
+use crate::target::Login;
+use schemars::JsonSchema;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,9 +24,10 @@ use crate::source::{SchemaRegistry, SourceSettings};
 use crate::target::{SchemaChanges, TargetSettings};
 
 const DEFAULT_PORT: u16 = 9464;
+const SHORTEST_TOKEN: usize = 12;
 const TOPIC_NAME: &str = "use only letters, digits, dots, underscores and hyphens";
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(default)]
 pub struct File {
     name: Option<String>,
@@ -38,6 +41,13 @@ pub struct File {
     tables: IndexMap<String, TableSettings>,
     dead_letters: DeadLetterSettings,
     control: ControlSettings,
+    console: ConsoleSettings,
+}
+
+#[derive(Deserialize, Default, JsonSchema)]
+struct ConsoleSettings {
+    /// Needed to use the console on any address but loopback.
+    token: Option<String>,
 }
 
 /// Whatever it returns is only good if the document has no problems.
@@ -62,6 +72,12 @@ pub fn resolve(mut file: File, document: &mut Document) -> Option<Topology> {
     let (kafka, subscription) =
         (kafka(&name, &file.source, document), subscription(&file.source, &own_topics, document));
     let listen = listen(file.listen.as_deref(), document);
+    if file.console.token.as_ref().is_some_and(|token| token.len() < SHORTEST_TOKEN) {
+        document.object(
+            &["console", "token"],
+            &format!("it could be guessed; give it at least {SHORTEST_TOKEN} characters"),
+        );
+    }
     let Some(mut target) = file.target else {
         document.require(
             &["target"],
@@ -74,7 +90,13 @@ pub fn resolve(mut file: File, document: &mut Document) -> Option<Topology> {
         document.object(&["target", "ledger_schema"], "this kind of target has no schemas");
     }
     Some(Topology {
-        connector: target.url.connector(&name),
+        connector: Arc::new(Login {
+            address: target.url.clone(),
+            task: name.clone(),
+            password_file: target.password_file.map(|path| folder.join(path)),
+        }),
+        fingerprint: format!("{:08x}", document.fingerprint() as u32),
+        console_token: file.console.token,
         ledger: Ledger::new(&name, target.ledger_schema.as_deref()),
         address: target.url,
         rulebook: rulebook.into(),
@@ -163,6 +185,7 @@ fn rulebook(file: &mut File, decoding: Decoding, document: &mut Document) -> Rul
     };
     let unlisted = rules("", &TableSettings::default());
     let tables = file.tables.iter().map(|(name, settings)| rules(name, settings)).collect();
+    document.included = global.as_ref().map_or(0, Document::fingerprint);
     document.problems.extend(global.into_iter().flat_map(|global| global.problems));
     let extends = file.target.as_ref().is_some_and(|target| target.schema == SchemaChanges::Extend);
     let same_types = file.source.same_types_as_target;

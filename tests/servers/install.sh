@@ -33,23 +33,27 @@ install_packages() {
   command -v pgbouncer >/dev/null || missing+=(pgbouncer)
   command -v mariadbd >/dev/null && command -v my_print_defaults >/dev/null ||
     missing+=(mariadb-server-core mariadb-client-core)
+  command -v chromedriver >/dev/null || missing+=(chromium chromium-driver)
+  command -v promtool >/dev/null || missing+=(prometheus)
   if [ ${#missing[@]} -gt 0 ]; then
     apt_install "${missing[@]}"
     find_postgres
   fi
 }
 
-# Debian has neither MySQL nor MongoDB.
+# Debian has neither MySQL nor MongoDB, and its Compose is an old one.
 install_from_conda() {
   conda_bin="$PWD/target/servers/bin"
-  if [ ! -x "$conda_bin/mysqld" ] || [ ! -x "$conda_bin/mongod" ]; then
+  if [ ! -x "$conda_bin/mysqld" ] || [ ! -x "$conda_bin/mongod" ] || [ ! -x "$conda_bin/docker-compose" ]; then
     local tool
     if ! tool=$(command -v micromamba || command -v mamba || command -v conda); then
       echo "Install micromamba, which fetches MySQL and MongoDB from conda-forge, and run this again" >&2
       exit 1
     fi
-    "$tool" create --yes --quiet --prefix "$PWD/target/servers" --channel conda-forge 'mysql-server>=8.4' 'mongodb>=7'
+    "$tool" create --yes --quiet --prefix "$PWD/target/servers" --channel conda-forge 'mysql-server>=8.4' 'mongodb>=7' \
+      docker-compose
   fi
+  export SLUICEGATE_TEST_COMPOSE="$conda_bin/docker-compose"
 }
 
 install_jars() {

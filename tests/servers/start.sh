@@ -125,11 +125,14 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 sasl.enabled.mechanisms=SCRAM-SHA-256
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS;User:app
 ssl.keystore.type=PEM
 ssl.keystore.location=$folder/server.pem
 END
   "${java[@]}" kafka.tools.StorageTool format --cluster-id c2x1aWNlZ2F0ZS10ZXN0cw --config "$folder/kafka.properties" \
-    --add-scram 'SCRAM-SHA-256=[name=app,password=secret]' >/dev/null
+    --add-scram 'SCRAM-SHA-256=[name=app,password=secret]' --add-scram 'SCRAM-SHA-256=[name=limited,password=secret]' \
+    >/dev/null
   "${java[@]}" kafka.Kafka "$folder/kafka.properties" >>"$folder/kafka.log" 2>&1 &
   server_ids+=($!)
   wait_for "$folder/kafka.log" is_listening "$plain"

@@ -3,9 +3,12 @@
 use serde_json::json;
 
 use crate::support::assert_says;
-use crate::support::records::Sent;
+use crate::support::block_on;
+use crate::support::records::{PLACEHOLDER, Sent};
 use crate::support::sqlite::Sqlite;
 use crate::support::task::{Output, Task, sluicegate};
+use sluicegate::ledger::ExceptionFilter;
+use sluicegate::ops;
 
 fn set_up(settings: &str) -> (Sqlite, Task, Vec<Sent>) {
     let database = Sqlite::new();
@@ -226,6 +229,36 @@ fn erase_leaves_nothing_of_a_row_in_the_ledger_or_the_error_file() {
         "{file}"
     );
     assert_eq!(task.open_exceptions().len(), 1);
+}
+
+#[test]
+fn erase_finds_a_row_under_the_key_that_it_had() {
+    let (database, task, _) = set_up("");
+    let half = |op, row, header: &str, id| Sent {
+        headers: vec![(header.into(), json!({"id": id}).to_string())],
+        ..Sent::change(op, "items", row)
+    };
+    let records = [
+        Sent::change("c", "items", json!({"id": 1, "v": "secret"})),
+        half("d", json!({"id": 1}), "__debezium.newkey", 2),
+        half("c", json!({"id": 2, "v": PLACEHOLDER}), "__debezium.oldkey", 1),
+    ];
+    task.run_dump(&records).exits(0);
+    assert!(database.ledger_bytes().contains("secret"));
+    task.call("exceptions erase --yes --table items --key 1").exits(0);
+    assert!(!database.ledger_bytes().contains("secret"));
+}
+
+#[test]
+fn what_fails_a_replay_meanwhile_is_still_discarded() {
+    let (_database, task, records) = set_up("");
+    task.run_dump(&records).exits(0);
+    let (open, replays) = (task.open_exceptions().len(), |_| {
+        task.call("exceptions replay").exits(0).stdout.contains("Still open")
+    });
+    let discarded =
+        block_on(ops::exceptions::discard(&task.load(), ExceptionFilter::default(), replays)).unwrap();
+    assert_eq!((discarded.count, task.open_exceptions().len()), (open, 0));
 }
 
 #[test]

@@ -1,69 +1,88 @@
-//! A small shop's tables and changes, some of them faulty on purpose.
+//! A small shop: its changes, a target that is not quite fit for them, and the repair.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 pub const TABLES: &str = "
-    CREATE TABLE customers (id integer PRIMARY KEY, name varchar(20) NOT NULL, email text UNIQUE);
-    CREATE TABLE orders (
-        id integer PRIMARY KEY,
-        customer integer NOT NULL,
-        item text NOT NULL,
-        quantity integer CHECK (quantity > 0),
-        total numeric(8,2)
-    );";
+    CREATE TABLE customers (id integer PRIMARY KEY, name varchar(20) NOT NULL);
+    CREATE TABLE orders (id integer PRIMARY KEY, item text NOT NULL, quantity integer CHECK (quantity > 0));";
+
+pub const MISHAP: &str = "DELETE FROM customers WHERE id = 2";
+
+/// SQLite changes a column only by making its table anew.
+pub const REPAIR: &str = "
+    BEGIN IMMEDIATE;
+    CREATE TABLE wider (id integer PRIMARY KEY, name varchar(60) NOT NULL);
+    CREATE TABLE looser (id integer PRIMARY KEY, item text NOT NULL, quantity integer);
+    INSERT INTO wider SELECT * FROM customers;
+    INSERT INTO looser SELECT * FROM orders;
+    DROP TABLE customers;
+    DROP TABLE orders;
+    ALTER TABLE wider RENAME TO customers;
+    ALTER TABLE looser RENAME TO orders;
+    INSERT OR IGNORE INTO customers VALUES (2, 'Harbour Books');
+    COMMIT";
+
+pub const POLICY: &str = "errors:\n  escalate: { data: { after: 3, action: suspend } }\n";
 
 pub struct Change {
-    pub topic: String,
-    pub key: String,
-    pub value: String,
-    /// What is wrong with it, or what it puts right.
-    pub note: Option<&'static str>,
+    pub table: &'static str,
+    op: &'static str,
+    row: Value,
 }
 
-pub fn changes() -> Vec<Change> {
-    let customer = |op, id: i32, name: &str, email: &str| {
-        change("customers", op, json!({"id": id, "name": name, "email": email}))
-    };
-    let order = |op, id: i32, item: &str, quantity: i32, total: f64| {
-        change(
-            "orders",
-            op,
-            json!({"id": id, "customer": 1 + id % 2, "item": item, "quantity": quantity, "total": total}),
-        )
-    };
-    let noted = |note, change: Change| Change { note: Some(note), ..change };
-    let cut_off = order("c", 106, "kettle", 1, 35.0);
+/// The source's rows, by table and id.
+#[derive(Default)]
+pub struct Source(pub BTreeMap<(&'static str, i64), Value>);
+
+fn customer(op: &'static str, id: i64, name: &str) -> Change {
+    Change { table: "customers", op, row: json!({"id": id, "name": name}) }
+}
+
+fn order(op: &'static str, id: i64, item: &str, quantity: i64) -> Change {
+    Change { table: "orders", op, row: json!({"id": id, "item": item, "quantity": quantity}) }
+}
+
+pub fn snapshot() -> Vec<Change> {
     vec![
-        customer("r", 1, "Corner Cafe", "cafe@example.com"),
-        customer("r", 2, "Harbour Books", "books@example.com"),
-        noted(
-            "customer 3 has a name too long for its column",
-            customer("c", 3, "The Very Long Company Name Ltd", "long@example.com"),
-        ),
-        noted(
-            "customer 4 has a name too long as well",
-            customer("c", 4, "Hilltop Bakery and Tea Rooms", "bakery@example.com"),
-        ),
-        noted(
-            "the source then shortens customer 4's name",
-            customer("u", 4, "Hilltop Bakery", "bakery@example.com"),
-        ),
-        order("c", 101, "teapot", 1, 24.5),
-        order("c", 102, "mug", 6, 39.0),
-        noted("order 103 has a quantity that breaks a CHECK", order("c", 103, "tray", -2, 18.0)),
-        noted("order 104 has a total with three decimals", order("c", 104, "spoon", 3, 4.125)),
-        order("c", 105, "sugar bowl", 1, 12.0),
-        noted("order 106 is cut off in the middle", Change { value: cut_off.value[..60].into(), ..cut_off }),
-        order("u", 102, "mug", 8, 52.0),
-        noted("order 99 is updated, but was never inserted", order("u", 99, "jug", 1, 9.0)),
-        order("d", 105, "sugar bowl", 1, 12.0),
+        customer("r", 1, "Corner Cafe"),
+        customer("r", 2, "Harbour Books"),
+        order("r", 101, "teapot", 1),
+        order("r", 102, "mug", 6),
     ]
 }
 
-fn change(table: &str, op: &str, row: Value) -> Change {
-    let key = json!({"id": row["id"]}).to_string();
-    let (before, after) = if op == "d" { (row, Value::Null) } else { (Value::Null, row) };
-    let value =
-        json!({"before": before, "after": after, "source": {"schema": "public", "table": table}, "op": op});
-    Change { topic: format!("shop.public.{table}"), key, value: value.to_string(), note: None }
+pub fn a_bad_day() -> Vec<Change> {
+    vec![
+        customer("c", 3, "Hilltop Bakery and Tea Rooms"),
+        customer("u", 2, "Harbour Bookshop"),
+        customer("c", 4, "Station Kiosk"),
+        order("c", 103, "tray", 2),
+        order("c", 104, "teapot", -1),
+        order("c", 105, "mug", -2),
+        order("c", 106, "tray", -1),
+        order("u", 102, "mug", 8),
+        order("d", 101, "teapot", 1),
+    ]
+}
+
+/// What goes on while a person looks around.
+pub fn traffic() -> Vec<Change> {
+    let order = |_| order("u", 103, "tray", fastrand::i64(1..10));
+    (0..fastrand::u8(..6))
+        .map(order)
+        .chain(fastrand::bool().then(|| customer("u", 4, "Station Kiosk")))
+        .collect()
+}
+
+impl Source {
+    /// Returns the change's key and value, as Debezium sends them.
+    pub fn make(&mut self, Change { table, op, row }: &Change) -> (String, String) {
+        let key = (*table, row["id"].as_i64().expect("it has an id"));
+        let (before, after) = if *op == "d" { (self.0.remove(&key), None) } else { (None, Some(row)) };
+        self.0.extend(after.map(|row| (key, row.clone())));
+        let value = json!({"before": before, "after": after, "source": {"schema": "public", "table": table}, "op": op});
+        (json!({"id": key.1}).to_string(), value.to_string())
+    }
 }

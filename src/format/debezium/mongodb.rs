@@ -41,7 +41,7 @@ impl Documents {
         after: Option<&str>,
         description: Option<&str>,
     ) -> Result<Option<Image>, Unreadable> {
-        let (cells, others) = match (after, description) {
+        let (cells, others): (IndexMap<_, _>, _) = match (after, description) {
             _ if operation.removes() => return Ok(None),
             (Some(after), _) => (
                 members(after)?.into_iter().map(|(name, value)| (name, cell(value))).collect(),
@@ -50,6 +50,9 @@ impl Documents {
             (None, Some(description)) => (changed(serde_json::from_str(description)?)?, Cell::Unchanged),
             (None, None) => return Ok(None),
         };
+        if cells.contains_key("") {
+            return Err("has a field with an empty name".into());
+        }
         let is_it = |shape: &Arc<Shape>| {
             shape.others == others && shape.fields.iter().map(|field| &field.name).eq(cells.keys())
         };

@@ -24,6 +24,7 @@ pub struct Address {
     url: String,
     folder: PathBuf,
     task: String,
+    password: Option<String>,
 }
 
 impl Address {
@@ -32,15 +33,15 @@ impl Address {
         if ConnectionString::parse(url).map_err(|_| tls::invalid_url())?.default_database.is_none() {
             return Err("name the database, as in mongodb://USER:PASSWORD@HOST/DATABASE".into());
         }
-        Ok(Self { url: url.into(), folder: PathBuf::new(), task: String::new() })
+        Ok(Self { url: url.into(), folder: PathBuf::new(), task: String::new(), password: None })
     }
 
     pub fn resolve_paths(&mut self, folder: &Path) {
         self.folder = folder.into();
     }
 
-    pub fn for_task(&self, task: &str) -> Self {
-        Self { task: task.into(), ..self.clone() }
+    pub fn for_task(&self, task: &str, password: Option<String>) -> Self {
+        Self { task: task.into(), password, ..self.clone() }
     }
 
     async fn open(&self) -> mongodb::error::Result<Option<MongoDb>> {
@@ -58,6 +59,9 @@ impl Address {
                     .for_each(|path| *path = self.folder.join(&path));
             }
             _ => {}
+        }
+        if let Some(password) = &self.password {
+            options.credential.get_or_insert_default().password = Some(password.clone());
         }
         // Members know each other's sessions by this name.
         let name = format!("sluicegate:{:.100}", self.task);
@@ -77,6 +81,12 @@ impl Address {
             default_schema: Some(database.name().into()),
             wants_not_null_check: true,
             stores_documents: true,
+            ledger_ddl: |table, indexes| {
+                format!(
+                    "db.runCommand({});",
+                    bson::Bson::from(super::catalog::create_ledger(table, indexes)).into_relaxed_extjson()
+                )
+            },
             misfit: Some(values::misfit),
             ..Capabilities::default()
         };

@@ -8,8 +8,8 @@ use mongodb::error::Result;
 use crate::model::{Case, Column, Table, TableName, Type, Unique, Zone};
 use crate::target::sqlite::declared_type;
 
-/// The column that stands for every field that has none. A whole document removes those.
-pub const OTHER_FIELDS: &str = "$others";
+/// The column that stands for every field that has none. A whole document removes those. No field's name holds a NUL.
+pub const OTHER_FIELDS: &str = "other fields\0";
 /// A unique index of this name is what a SQL table's primary key is.
 pub const PRIMARY_KEY: &str = "primary_key";
 
@@ -118,4 +118,51 @@ fn column(name: &str, property: &Document) -> Column {
         unlimited: only.into(),
         ..Column::new(name, kind, in_sql.unwrap_or(only))
     }
+}
+
+/// Each index is its name, its fields, and whether it is unique. They come with the collection, so that nobody sees it without.
+pub fn create(name: &TableName, indexes: Vec<(String, Vec<&str>, bool)>) -> Document {
+    let index = |(name, fields, is_unique): (_, Vec<&str>, bool)| {
+        doc! { "name": name, "unique": is_unique, "key": fields.into_iter().map(|field| (field.into(), Bson::Int32(1))).collect::<Document>() }
+    };
+    match indexes.into_iter().map(index).collect::<Vec<_>>() {
+        none if none.is_empty() => doc! { "create": &name.name },
+        indexes => doc! { "createIndexes": &name.name, "indexes": indexes },
+    }
+}
+
+pub fn create_ledger(table: &Table, indexes: &[&[usize]]) -> Document {
+    let fields =
+        |columns: &[usize]| columns.iter().map(|column| &*table.columns[*column].name).collect::<Vec<_>>();
+    let others = indexes.iter().map(|columns| (fields(columns).join("_"), fields(columns), false));
+    create(&table.name, others.chain([(PRIMARY_KEY.into(), fields(&table.primary_key), true)]).collect())
+}
+
+/// By the reply to `connectionStatus`. `None` if nobody has signed in.
+pub fn allows(status: &Document, (database, collection): (&str, &str), actions: &[&str]) -> Option<bool> {
+    let status = status
+        .get_document("authInfo")
+        .ok()
+        .filter(|status| status.get_array("authenticatedUsers").is_ok_and(|users| !users.is_empty()))?;
+    let covers = |privilege: &&Document| {
+        let is = |part, name| {
+            privilege
+                .get_document("resource")
+                .and_then(|resource| resource.get_str(part))
+                .is_ok_and(|own| own.is_empty() || own == name)
+        };
+        is("db", database) && is("collection", collection)
+    };
+    let privileges = status
+        .get_array("authenticatedUserPrivileges")
+        .ok()?
+        .iter()
+        .filter_map(Bson::as_document)
+        .filter(covers);
+    let granted: Vec<_> = privileges
+        .flat_map(|privilege| privilege.get_array("actions"))
+        .flatten()
+        .filter_map(Bson::as_str)
+        .collect();
+    Some(actions.iter().all(|action| granted.contains(action)))
 }

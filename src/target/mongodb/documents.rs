@@ -28,15 +28,21 @@ pub fn filter(table: &Table, row: &[Cell], columns: &[usize]) -> Result<Document
     let (mut filter, mut computed) = (Document::new(), Vec::new());
     for column in columns.iter().filter(|column| table.columns[**column].name != OTHER_FIELDS) {
         let (name, value) = (&table.columns[*column].name, value(table, row, *column)?);
-        if is_awkward(name) {
+        if is_awkward(name) || value.as_array().is_some() {
             let field = doc! { "$getField": { "$literal": name } };
             computed.push(doc! { "$eq": [{ "$ifNull": [field, Bson::Null] }, { "$literal": value }] });
         } else {
-            filter.insert(name, doc! { "$eq": value });
+            filter.insert(name, as_a_whole(name, doc! { "$eq": value }));
         }
     }
     filter.extend((!computed.is_empty()).then(|| ("$expr".into(), doc! { "$and": computed }.into())));
     Ok(filter)
+}
+
+/// By itself, a condition also matches an array that has such an item. An `_id` is never an array.
+pub fn as_a_whole(name: &str, mut condition: Document) -> Document {
+    condition.extend((name != "_id").then(|| ("$not".into(), doc! { "$type": "array" }.into())));
+    condition
 }
 
 /// A replacement or a set of operators. `None` if the change can only be made to a document that has been read.
@@ -73,6 +79,17 @@ pub fn changed(table: &Table, mut stored: Document, row: &[Cell], columns: &[usi
         let name = &table.columns[*column].name;
         match &row[*column] {
             Cell::Removed => stored.remove(name),
+            Cell::Patch(_)
+                if stored
+                    .keys()
+                    .any(|field| field.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'))) =>
+            {
+                let message =
+                    format!("the update may mean a part of `{name}`, or a field with a dot in its name");
+                return Err(Fault::new(Class::Data, Step::Write, "ambiguous_path", message)
+                    .in_column(name)
+                    .into());
+            }
             Cell::Patch(patches) => match document::patched(
                 &stored.get(name).map_or(Cell::Removed, |old| Cell::Bson(old.clone().into())),
                 patches,

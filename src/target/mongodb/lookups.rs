@@ -38,7 +38,10 @@ pub fn filters(table: &Table, rows: &[&[Cell]], columns: &[usize]) -> Result<Vec
         let list = |rows: &[&[Cell]]| {
             rows.iter().map(|row| documents::value(table, row, columns[0])).collect::<Result<Vec<_>>>()
         };
-        return rows.chunks(ROWS_IN_A_LIST).map(|rows| Ok(doc! { name: { "$in": list(rows)? } })).collect();
+        return rows
+            .chunks(ROWS_IN_A_LIST)
+            .map(|rows| Ok(doc! { name: documents::as_a_whole(name, doc! { "$in": list(rows)? }) }))
+            .collect();
     }
     let choice = |rows: &[&[Cell]]| {
         rows.iter().map(|row| documents::filter(table, row, columns)).collect::<Result<Vec<_>>>()

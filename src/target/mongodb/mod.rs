@@ -81,24 +81,20 @@ impl MongoDb {
         Ok(found)
     }
 
-    /// Each index is its name, its fields, and whether it is unique.
-    async fn make(
-        &self,
-        name: &TableName,
-        indexes: Vec<(String, Vec<&str>, bool)>,
-    ) -> mongodb::error::Result<()> {
-        let index = |(name, fields, is_unique): (_, Vec<&str>, bool)| {
-            doc! { "name": name, "unique": is_unique, "key": fields.into_iter().map(|field| (field.into(), Bson::Int32(1))).collect::<Document>() }
-        };
-        // It makes the collection together with them, so that nobody sees it without.
-        let command = match indexes.into_iter().map(index).collect::<Vec<_>>() {
-            none if none.is_empty() => doc! { "create": &name.name },
-            indexes => doc! { "createIndexes": &name.name, "indexes": indexes },
-        };
+    async fn make(&self, name: &TableName, command: Document) -> mongodb::error::Result<()> {
         match self.database(name).run_command(command).await {
             Err(error) if errors::code(&error) != Some(NAMESPACE_EXISTS) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    async fn may(&self, name: &TableName, actions: &[&str]) -> Result<Option<bool>> {
+        let database = self.database(name);
+        let status = database
+            .run_command(doc! { "connectionStatus": 1, "showPrivileges": true })
+            .await
+            .map_err(failure)?;
+        Ok(catalog::allows(&status, (database.name(), &name.name), actions))
     }
 }
 
@@ -169,12 +165,9 @@ impl Target for MongoDb {
     }
 
     async fn create(&mut self, table: &Table, indexes: &[&[usize]]) -> Result<()> {
-        let fields = |columns: &[usize]| {
-            columns.iter().map(|column| &*table.columns[*column].name).collect::<Vec<_>>()
-        };
-        let others = indexes.iter().map(|columns| (fields(columns).join("_"), fields(columns), false));
-        let all = others.chain([(catalog::PRIMARY_KEY.into(), fields(&table.primary_key), true)]);
-        self.make(&table.name, all.collect()).await.map_err(|error| refusal(error, table))
+        self.make(&table.name, catalog::create_ledger(table, indexes))
+            .await
+            .map_err(|error| refusal(error, table))
     }
 
     async fn alter(&mut self, Alteration { table, key, .. }: &Alteration<'_>) -> Result<()> {
@@ -190,7 +183,17 @@ impl Target for MongoDb {
             && fields != ["_id"]
             && !fields.iter().any(|field| documents::is_awkward(field));
         let index = is_indexed.then(|| (catalog::PRIMARY_KEY.into(), fields, true));
-        self.make(&table.name, index.into_iter().collect()).await.map_err(|error| ddl_refusal(failure(error)))
+        self.make(&table.name, catalog::create(&table.name, index.into_iter().collect()))
+            .await
+            .map_err(|error| ddl_refusal(failure(error)))
+    }
+
+    async fn may_use(&mut self, table: &Table) -> Result<Option<bool>> {
+        self.may(&table.name, &["find", "insert", "update", "remove", "listIndexes"]).await
+    }
+
+    async fn may_create(&mut self, name: &TableName) -> Result<Option<bool>> {
+        self.may(name, &["createCollection", "createIndex"]).await
     }
 
     /// A transaction outlives even a member that is killed, by a minute. A working member never leaves one idle for five seconds.

@@ -29,6 +29,9 @@ pub fn to_bson(cell: &Cell, column: &Column) -> Result<Bson, Misfit> {
     let wanted = &*column.unlimited;
     Ok(match cell {
         _ if !cell.is_value() => Bson::Null,
+        Cell::Bson(value) if **value == Bson::Timestamp(bson::Timestamp { time: 0, increment: 0 }) => {
+            return Err((Class::Data, "is an empty timestamp, which would become the present time in"));
+        }
         Cell::Bson(value) => (**value).clone(),
         Cell::Array(items) => {
             Bson::Array(items.iter().map(|item| to_bson(item, column)).collect::<Result<_, _>>()?)

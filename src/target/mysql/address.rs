@@ -55,8 +55,10 @@ impl Address {
         self.tls.resolve_paths(folder);
     }
 
-    pub fn for_task(&self, task: &str) -> Self {
-        Self { task: task.into(), ..self.clone() }
+    pub fn for_task(&self, task: &str, password: Option<String>) -> Self {
+        let options = OptsBuilder::from_opts(self.options.clone())
+            .pass(password.or(self.options.pass().map(String::from)));
+        Self { options: options.into(), tls: self.tls.clone(), task: task.into() }
     }
 
     fn tls_options(&self) -> std::result::Result<SslOpts, Box<dyn std::error::Error>> {
@@ -109,6 +111,7 @@ impl Address {
                 widens: true,
                 misfit: Some(if is_mariadb { values::misfit } else { values::misfit_with_json }),
                 ddl: dialect::ddl,
+                ledger_ddl: dialect::create_ledger,
                 ..Capabilities::default()
             },
             max_packet: max_packet.min(self.options.max_allowed_packet().unwrap_or(usize::MAX)),

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::catalog::COLLATE;
+use crate::model::Field;
 use crate::model::{Column, Table, Type, Unique, Zone};
 use crate::target::Alteration;
 use crate::target::sql::{self, list, quote};
@@ -144,11 +145,29 @@ impl<const SETS: bool> sql::Dialect for Dialect<SETS> {
     }
 }
 
-/// As a person can run it, in a session where double quotes make a string.
 pub fn ddl(alteration: &Alteration) -> String {
+    with_backticks(&sql::alter::<Sets>(alteration))
+}
+
+/// Text gets its own collation, since the table's character set may lack characters.
+pub fn additions(Alteration { table, added, .. }: &Alteration, collation: &str) -> String {
+    let addition = |field: &Field| {
+        let kind = <Sets as sql::Dialect>::spell(field.kind.as_ref().unwrap_or(&Type::Other), false);
+        let is_text = kind == "longtext" || kind.starts_with("varchar");
+        format!(
+            "ADD COLUMN {} {kind}{}",
+            quote(&field.name),
+            if is_text { format!(" {COLLATE}{collation}") } else { String::new() }
+        )
+    };
+    format!("ALTER TABLE {} {}", sql::table_name(&table.name), list(added.iter().map(addition), ", "))
+}
+
+/// As a person can run it, in a session where double quotes make a string.
+fn with_backticks(statement: &str) -> String {
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""((?:[^"]|"")*)""#).expect("a pattern"));
     let requoted = |name: &Captures| format!("`{}`", name[1].replace("\"\"", "\"").replace('`', "``"));
-    NAME.replace_all(&sql::alter::<Sets>(alteration), requoted).into()
+    NAME.replace_all(statement, requoted).into()
 }
 
 /// An index holds at most 3,072 bytes, and the ledger's have up to three texts.
@@ -163,10 +182,10 @@ pub fn create_ledger(table: &Table, indexes: &[&[usize]]) -> String {
         (sql::table_name(&table.name), list(table.columns.iter().enumerate().map(definition), ", "));
     let indexes: String =
         indexes.iter().map(|index| format!(", KEY ({})", sql::column_list(table, index))).collect();
-    format!(
-        "CREATE TABLE IF NOT EXISTS {name} ({columns}, PRIMARY KEY ({}){indexes}) ENGINE = InnoDB",
+    with_backticks(&format!(
+        "CREATE TABLE IF NOT EXISTS {name} ({columns}, PRIMARY KEY ({}){indexes}) ENGINE = InnoDB;",
         sql::column_list(table, &table.primary_key)
-    )
+    ))
 }
 
 /// Yields the number of each row whose value in `unique` another row holds, in the table or earlier among these.

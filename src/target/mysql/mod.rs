@@ -127,7 +127,7 @@ impl MySql {
             None if table.columns.is_empty() => {
                 format!("{} ENGINE = InnoDB COLLATE = {collation}", dialect::ddl(alteration))
             }
-            None => dialect::ddl(alteration),
+            None => dialect::additions(alteration, collation),
             Some((column, kind)) => widening(table, *column, kind)?,
         };
         let made = async {
@@ -159,6 +159,12 @@ impl MySql {
     }
 }
 
+/// In a list of rows that stands for a table, MariaDB cuts these without a word.
+fn has_long_bytes(rows: &Rows) -> bool {
+    let is_long = |cell: &Cell| matches!(cell, Cell::Bytes(bytes) if bytes.len() > 60_000);
+    rows.rows.iter().any(|row| rows.columns.iter().any(|column| is_long(&row[*column])))
+}
+
 fn widening(table: &Table, index: usize, kind: &Type) -> Result<String> {
     let (column, spelled) = (&table.columns[index], Sets::spell(kind, table.primary_key.contains(&index)));
     let spelled = match spelled.split_once(" COMMENT") {
@@ -172,9 +178,11 @@ fn widening(table: &Table, index: usize, kind: &Type) -> Result<String> {
         _ => true,
     };
     if !is_exact {
-        return Err(
-            Fault::of_table("ddl", "MySQL has no type that holds both its values and the source's").into()
-        );
+        return Err(Fault::of_table(
+            "ddl",
+            "MySQL has no type for this column that holds both its values and all of the source's",
+        )
+        .into());
     }
     // Whatever is not said again is lost: NOT NULL, the default, the collation.
     let start = format!("  {} {}", quote(&column.name), column.declared);
@@ -227,6 +235,24 @@ impl Target for MySql {
         self.run("DO release_lock('sluicegate:ddl')").await.and(altered)
     }
 
+    /// A statement is checked for its privileges as it is prepared.
+    async fn may_use(&mut self, table: &Table) -> Result<Option<bool>> {
+        let (name, column) = (sql::table_name(&table.name), quote(&table.columns[0].name));
+        let verbs = [
+            format!("SELECT * FROM {name}"),
+            format!("INSERT INTO {name} () VALUES ()"),
+            format!("UPDATE {name} SET {column} = DEFAULT"),
+            sql::delete_all(table),
+        ];
+        for statement in verbs {
+            if matches!(self.connection.prep(statement).await, Err(mysql_async::Error::Server(error)) if [1142, 1143].contains(&error.code))
+            {
+                return Ok(Some(false));
+            }
+        }
+        Ok(Some(true))
+    }
+
     /// A working member never keeps the server waiting this long inside a transaction.
     async fn evict_frozen(&mut self) -> Result<usize> {
         let frozen = format!(
@@ -276,7 +302,7 @@ impl Target for MySql {
 
     async fn find(&mut self, table: &Table, find: &Find<'_>) -> Result<Vec<bool>> {
         let mut exists = vec![false; find.by.rows.len()];
-        if find.one_twin {
+        if find.one_twin || has_long_bytes(&find.by) {
             for (query, exists) in self
                 .packets()
                 .each_row(&sql::find::<Single>(table, find), table, &[&find.by])?
@@ -314,13 +340,18 @@ impl Target for MySql {
         let packets = self.packets();
         let statements = match write {
             Write::Insert(rows) => packets.inserts(table, rows)?,
-            Write::Update { find, set } if find.one_twin || set.rows.len() == 1 => {
+            Write::Update { find, set }
+                if find.one_twin
+                    || set.rows.len() == 1
+                    || has_long_bytes(set)
+                    || has_long_bytes(&find.by) =>
+            {
                 packets.each_row(&sql::update::<Single>(table, find, set), table, &[set, &find.by])?
             }
             Write::Update { find, set } => {
                 packets.sets(&sql::update::<Sets>(table, find, set), table, &[set, &find.by])?
             }
-            Write::Delete(find) if find.one_twin => {
+            Write::Delete(find) if find.one_twin || has_long_bytes(&find.by) => {
                 packets.each_row(&sql::delete::<Single>(table, find), table, &[&find.by])?
             }
             Write::Delete(find) => packets.sets(&sql::delete::<Sets>(table, find), table, &[&find.by])?,

@@ -70,6 +70,13 @@ pub fn misfit(cell: &Cell, column: &Column) -> Option<Misfit> {
     let declared = &column.declared;
     match cell {
         Cell::Float(value) => out_of_range(value.is_finite()),
+        // A float with a scale is checked as a decimal, and must then survive as a float.
+        Cell::Decimal(digits) if declared.starts_with("float") || declared.starts_with("double") => {
+            let wide: f64 = digits.parse().ok()?;
+            let stored = if declared.starts_with("float") { (wide as f32).into() } else { wide };
+            (!wide.is_finite() || !decimal::survives_as(digits, stored))
+                .then_some((Class::Truncation, "would lose digits in"))
+        }
         Cell::Decimal(digits) => out_of_range(decimal::is_finite(digits)),
         Cell::Date(days) => out_of_range(DAYS.contains(&(*days).into())),
         Cell::Timestamp(nanos) | Cell::Instant(nanos) => {

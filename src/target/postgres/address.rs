@@ -44,8 +44,9 @@ impl Address {
         self.tls.resolve_paths(folder);
     }
 
-    pub fn for_task(&self, task: &str) -> Self {
+    pub fn for_task(&self, task: &str, password: Option<String>) -> Self {
         let mut address = self.clone();
+        password.into_iter().for_each(|password| _ = address.config.password(password));
         // Members know each other's sessions by this name.
         address.config.application_name(format!("sluicegate:{task}"));
         // A peer that has vanished is noticed within a minute, not after the system's two hours.
@@ -122,6 +123,7 @@ impl Connector for Address {
             max_name_bytes: row.get::<_, i32>(1) as usize,
             stores_nul: false,
             widens: true,
+            ledger_ddl: super::dialect::create_ledger,
             ddl: sql::alter::<super::Dialect>,
             ..Capabilities::default()
         };

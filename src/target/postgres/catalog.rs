@@ -84,6 +84,23 @@ pub async fn has_schema(client: &Client, schema: &str) -> Result<bool, Error> {
     Ok(client.query_typed_opt(sql, &[(&schema, Parameter::TEXT)]).await?.is_some())
 }
 
+pub async fn may_use(client: &Client, name: &TableName) -> Result<Option<bool>, Error> {
+    let Some(oid) = identify(client, &[name]).await?.remove(0).get::<_, Option<u32>>(0) else {
+        return Ok(None);
+    };
+    let sql = "SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'DELETE')
+        AND (SELECT bool_and(has_any_column_privilege($1, verb)) FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) AS verb)
+        FROM pg_class WHERE oid = $1";
+    Ok(client.query_typed_opt(sql, &[(&oid, Parameter::OID)]).await?.map(|row| row.get(0)))
+}
+
+pub async fn may_create(client: &Client, name: &TableName) -> Result<bool, Error> {
+    let sql = "SELECT coalesce(
+        (SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = coalesce($1, current_schema())),
+        $1 IS NOT NULL AND has_database_privilege(current_database(), 'CREATE'))";
+    Ok(client.query_typed_one(sql, &[(&name.schema, Parameter::TEXT)]).await?.get(0))
+}
+
 /// What must follow a column's new type for it to keep its collation. `None` if its type is a domain.
 pub async fn collation_clause(client: &Client, table: &str, column: &str) -> Result<Option<String>, Error> {
     let sql = "SELECT CASE attcollation WHEN typcollation THEN '' ELSE ' COLLATE ' || attcollation::regcollation END

@@ -107,3 +107,16 @@ pub fn screen(table: &Table, unique: &Unique, key: &[usize], columns: &[usize]) 
         sql::table_name(&table.name)
     )
 }
+
+pub fn create_ledger(table: &Table, indexes: &[&[usize]]) -> String {
+    // The ledger's bytes are compressed already.
+    let blobs = table.columns.iter().filter(|column| column.kind == Type::Bytes);
+    let storage = |column: &Column| {
+        format!(
+            " ALTER TABLE {} ALTER {} SET STORAGE EXTERNAL;",
+            sql::table_name(&table.name),
+            quote(&column.name)
+        )
+    };
+    sql::create::<Dialect>(table, indexes) + &blobs.map(storage).collect::<String>()
+}

@@ -196,12 +196,7 @@ impl Target for Postgres {
 
     async fn create(&mut self, table: &Table, indexes: &[&[usize]]) -> Result<()> {
         let mut sql = DDL_LOCK.to_owned() + &self.create_schema(&table.name).await?;
-        sql += &sql::create::<Dialect>(table, indexes);
-        // The ledger's bytes are compressed already.
-        for column in table.columns.iter().filter(|column| column.kind == Type::Bytes) {
-            let (name, column) = (sql::table_name(&table.name), sql::quote(&column.name));
-            sql += &format!("ALTER TABLE {name} ALTER {column} SET STORAGE EXTERNAL;");
-        }
+        sql += &dialect::create_ledger(table, indexes);
         let created = self.client.batch_execute(&sql).await;
         created.map_err(|error| refusal(error, table))
     }
@@ -211,6 +206,14 @@ impl Target for Postgres {
         let altered = self.alter_locked(alteration).await;
         // A transaction that has failed takes this as a rollback.
         self.commit().await.and(altered)
+    }
+
+    async fn may_use(&mut self, table: &Table) -> Result<Option<bool>> {
+        catalog::may_use(&self.client, &table.name).await.map_err(failure)
+    }
+
+    async fn may_create(&mut self, name: &TableName) -> Result<Option<bool>> {
+        catalog::may_create(&self.client, name).await.map(Some).map_err(failure)
     }
 
     async fn evict_frozen(&mut self) -> Result<usize> {

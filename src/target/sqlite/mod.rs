@@ -42,6 +42,7 @@ impl Connector for File {
             default_schema: Some("main".into()),
             misfit: Some(values::misfit),
             ddl: sql::alter::<Dialect>,
+            ledger_ddl: sql::create::<Dialect>,
             ..Capabilities::default()
         };
         let mut sqlite = Sqlite { connection, capabilities };

@@ -64,7 +64,7 @@ fn a_letter_keeps_the_record_and_says_what_became_of_it() {
         lines.iter().map(|line| json!(line[0])).collect::<Vec<_>>(),
         exceptions.iter().map(|e| e["id"].clone()).collect::<Vec<_>>()
     );
-    assert_eq!(lines[0][8], r#"{"id":2,"n":1,"v":"toolong"}"#);
+    assert_eq!(lines[0][8], r#"{"id":2,"v":"toolong","n":1}"#);
 }
 
 #[test]

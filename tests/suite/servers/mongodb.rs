@@ -120,3 +120,38 @@ fn p10_a_document_of_17_mb_is_an_exception_and_stays_whole_in_the_ledger() {
     assert_eq!((database.count("items"), faults(&task)), (2, vec!["items {id:2} truncation null".into()]));
     assert!(task.call("exceptions show --json").exits(0).stdout.contains(&noise));
 }
+
+#[test]
+fn an_odd_document_arrives_as_it_is_or_is_an_exception() {
+    let database = MongoDb::new();
+    let task = Task::new(&database, EXTEND);
+    let records = [
+        whole(
+            "c",
+            json!({"_id": 1, "a.b": 1, "$others": 1, "r": {"$regex": "a", "$options": "i", "more": 1}}),
+        ),
+        whole("c", json!({"_id": 2, "at": {"$timestamp": {"t": 0, "i": 0}}})),
+        whole("c", json!({"_id": 3, "": 1})),
+        partial(1, json!({"$others": 2}), &[], Value::Null),
+        partial(1, json!({"a.b": 2}), &[], Value::Null),
+    ];
+    (1..=records.len()).for_each(|count| drop(task.run_dump(&records[..count]).exits(0)));
+    assert_eq!(
+        database.documents("people"),
+        [doc! { "_id": 1, "a.b": 1, "$others": 2, "r": { "$regex": "a", "$options": "i", "more": 1 } }]
+    );
+    assert_eq!(task.open_exceptions().len(), 3);
+}
+
+#[test]
+fn a_value_does_not_find_an_array_that_holds_it() {
+    let database = MongoDb::new();
+    let task = Task::new(&database, EXTEND);
+    let change = |(op, a)| Sent { key: None, ..Sent::change(op, "items", json!({"a": a})) };
+    let records = [("c", json!(["x", null])), ("c", json!("x")), ("d", json!("x"))].map(change);
+    (2..=3).for_each(|count| drop(task.run_dump(&records[..count]).exits(0)));
+    assert_eq!(
+        Vec::from_iter(database.documents("items").iter().map(|row| row.get_array("a").is_ok())),
+        [true]
+    );
+}

@@ -71,3 +71,21 @@ fn a_number_in_json_that_mysql_would_round_is_rejected() {
     assert_eq!(database.query("SELECT doc FROM items"), [["[0.1, 18446744073709551615]"]]);
     assert_eq!(faults(&task), ["items {id:2} truncation doc"]);
 }
+
+#[test]
+fn long_bytes_arrive_whole_and_a_float_with_a_scale_is_never_rounded() {
+    for server in [MYSQL, MARIADB] {
+        let mut database = MySql::new(server);
+        database.execute("CREATE TABLE items (id int PRIMARY KEY, b longblob, f float(12,2)); INSERT INTO items (id) VALUES (1), (2), (3)");
+        let task = Task::new(&database, "");
+        let change = |(id, length, f)| {
+            Sent::change("u", "items", json!({"id": id, "b": "AAAA".repeat(length), "f": f}))
+        };
+        task.run_dump(&[(1, 30_000, "1.25"), (2, 1, "12.3"), (3, 1, "1234567.89")].map(change)).exits(0);
+        assert_eq!(
+            database.query("SELECT length(b), f FROM items WHERE id < 3 ORDER BY id"),
+            [["90000", "1.25"], ["3", "12.30"]]
+        );
+        assert_eq!(faults(&task), ["items {id:3} truncation f"]);
+    }
+}

@@ -179,7 +179,11 @@ impl Stored {
         let keys = self.table.uniques.iter().map(|unique| &unique.columns).chain([&self.table.primary_key]);
         for key in keys.filter(|key| !key.is_empty() && key.iter().all(|column| row[*column].is_value())) {
             if self.rows.iter().filter(|other| agree(other, row, key)).count() > 1 {
-                return Err(Fault { need: Some(Need::FreeValue), ..refusal("duplicate") }.into());
+                return Err(Fault {
+                    need: Some(Need::FreeValue),
+                    ..refusal("duplicate").in_column(&self.table.columns[key[0]].name)
+                }
+                .into());
             }
         }
         Ok(())

@@ -83,6 +83,9 @@ impl Database for Sqlite {
     }
 
     fn read(&mut self, table: &TableSpec) -> Vec<TextRow> {
-        self.query(&format!("SELECT * FROM {}", quote(&table.name)))
+        let query = format!("SELECT * FROM {}", quote(&table.name));
+        // A connection learns of added columns only as it runs a statement.
+        self.query(&format!("{query} LIMIT 0"));
+        self.query(&query)
     }
 }
