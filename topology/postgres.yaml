@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Mirrors every table of one Debezium connector into PostgreSQL, with the default policy.
 name: shop
 source:

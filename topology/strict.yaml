@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # For books that must not be half right: three layers of policy, the later winning key by key.
 name: finance
 source:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Replaces a Kafka Connect sink on a managed cluster. Stop that sink first.
 name: warehouse
 source:

@@ -12,7 +12,7 @@ use crate::support::registry::Registry;
 use crate::support::sqlite::Sqlite;
 use crate::support::task::Task;
 
-fn record(name: &str, fields: &[(&str, Value)]) -> Value {
+pub fn record(name: &str, fields: &[(&str, Value)]) -> Value {
     let fields: Vec<_> = fields.iter().map(|(name, kind)| json!({"name": name, "type": kind})).collect();
     json!({"type": "record", "name": name, "fields": fields})
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::assert_says;
 use crate::support::block_on;
-use crate::support::records::{PLACEHOLDER, Sent};
+use crate::support::records::{PLACEHOLDER, Sent, dump};
 use crate::support::sqlite::Sqlite;
 use crate::support::task::{Output, Task, sluicegate};
 use sluicegate::ledger::ExceptionFilter;
@@ -21,25 +21,57 @@ fn set_up(settings: &str) -> (Sqlite, Task, Vec<Sent>) {
 }
 
 #[test]
-fn the_demo_shows_what_landed_and_why_the_rest_did_not() {
+fn the_demo_goes_wrong_and_ends_equal_to_its_source() {
     let folder = tempfile::tempdir().unwrap();
     let demo = Output::of(sluicegate().args(["demo", "--dir"]).arg(folder.path())).exits(0).stdout;
     assert_says(
         &demo,
-        &[
-            "8 applied, 6 parked",
-            "Hilltop Bakery",
-            "truncation",
-            "missing_update",
-            "undecodable",
-            "superseded",
-        ],
+        &["truncation", "missing_update", "`orders` is suspended", "Replayed: 4. Still open: 0."],
     );
-    let suggestions: Vec<_> = demo.lines().filter_map(|line| line.strip_prefix("  sluicegate ")).collect();
-    assert!(!suggestions.is_empty());
-    for suggestion in suggestions {
-        Output::of(sluicegate().args(suggestion.split(' '))).exits(0);
-    }
+    let shop = rusqlite::Connection::open(folder.path().join("shop.db")).unwrap();
+    let rows =
+        "SELECT (SELECT group_concat(name) FROM customers) || ' ' || group_concat(quantity) FROM orders";
+    assert_eq!(
+        shop.query_row(rows, [], |row| row.get::<_, String>(0)).unwrap(),
+        "Corner Cafe,Harbour Bookshop,Hilltop Bakery and Tea Rooms,Station Kiosk 8,2,-1,-2,-1"
+    );
+}
+
+#[test]
+fn a_dry_run_tells_what_would_happen_and_leaves_no_trace() {
+    let (database, task, records) = set_up("");
+    task.write("dump.jsonl", dump(&records));
+    let said = task.call("run --dry-run --input dump.jsonl").exits(0).stdout;
+    assert_says(
+        &said.split_whitespace().collect::<Vec<_>>().join(" "),
+        &["items 2 0 0 1", "cdc.public.items:0:1 truncation"],
+    );
+    assert_eq!(
+        database.query("SELECT count(*) FROM items UNION ALL SELECT count(*) FROM sqlite_schema"),
+        [["0"], ["2"]]
+    );
+}
+
+#[test]
+fn the_log_can_be_json_and_a_storm_of_bad_rows_is_a_few_lines() {
+    let (_database, task, _) = set_up("apply: { batch_size: 20 }");
+    let storm: Vec<_> =
+        (0..1000).map(|id| Sent::change("c", "items", json!({"id": id, "v": "long"}))).collect();
+    task.write("dump.jsonl", dump(&storm));
+    let log = task.call("run --log-format json --input dump.jsonl").exits(0).stderr;
+    let lines: Vec<serde_json::Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.len() < 20 && lines.iter().any(|line| line["level"] == "WARN"), "{log}");
+    assert_says(&log, &["parked: 1000"]);
+}
+
+#[test]
+fn a_shell_completes_the_commands() {
+    let script = Output::of(sluicegate().args(["completions", "bash"])).exits(0).stdout;
+    let ask = "COMP_WORDS=(sluicegate exceptions rep) COMP_CWORD=2; _sluicegate sluicegate rep exceptions; echo $COMPREPLY";
+    assert_eq!(
+        Output::of(std::process::Command::new("bash").args(["-c", &(script + ask)])).stdout,
+        "replay\n"
+    );
 }
 
 #[test]

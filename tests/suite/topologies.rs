@@ -153,14 +153,24 @@ fn every_example_and_the_readmes_topology_are_sound() {
         examples.filter(|path| path.extension().is_some_and(|ending| ending == "yaml")).collect();
     assert!(!examples.is_empty());
     for example in examples {
-        Output::of(
-            sluicegate()
-                .args(["check", "--offline"])
-                .arg(example)
-                .envs([("DB_PASSWORD", "x"), ("KAFKA_PASSWORD", "x")]),
-        )
+        Output::of(sluicegate().args(["check", "--offline"]).arg(example).envs([
+            ("DB_PASSWORD", "x"),
+            ("KAFKA_PASSWORD", "x"),
+            ("CONSOLE_TOKEN", "sixteen-letters!"),
+        ]))
         .exits(0);
     }
     let readme = std::fs::read_to_string(root.join("README.md")).unwrap();
     check(readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap()).exits(0);
+}
+
+#[test]
+fn the_schema_for_editors_is_that_of_the_code() {
+    let generated = Output::of(sluicegate().arg("schema")).exits(0).stdout;
+    assert!(
+        generated == include_str!("../../topology/schema.json"),
+        "run `sluicegate schema > topology/schema.json`"
+    );
+    let schema: serde_json::Value = serde_json::from_str(&generated).unwrap();
+    assert_eq!(schema["definitions"]["ApplySettings"]["additionalProperties"], false);
 }

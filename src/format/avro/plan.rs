@@ -155,8 +155,7 @@ fn scalar(schema: &Schema, raw: &Value) -> Result<Node, String> {
             // The converter makes up a precision where the source has none.
             let is_made_up = raw["connect.name"].is_string()
                 && raw["connect.parameters"]["connect.decimal.precision"].is_null();
-            let scale = i32::try_from(usize::from(decimal.scale))
-                .or(Err("has a decimal whose scale is out of range"))?;
+            let scale = i32::try_from(decimal.scale).or(Err("has a decimal whose scale is out of range"))?;
             Ok(Node::Scalar(
                 wire,
                 Encoding::Decimal { precision: number("precision").filter(|_| !is_made_up), scale },

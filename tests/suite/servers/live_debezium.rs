@@ -79,7 +79,7 @@ fn pgbench_arrives_exactly_once_on_each_target_though_a_member_is_killed() {
     assert!(pgbench(&source, "--initialize --scale=1").status().unwrap().success());
     // Each target reads the snapshot again, and a smaller one shows as much.
     source.execute("DELETE FROM pgbench_accounts WHERE aid % 5 > 0");
-    let _connect = Connect::start(&source, &prefix);
+    let _connect = Connect::start(&source, &prefix, "table.include.list=.*");
 
     arrives_once(&mut source, &prefix, Postgres::new(), |target, task| {
         let is_stalled = "wait_event_type = 'Client' AND backend_xid IS NOT NULL AND state_change < now() - interval '350ms'";

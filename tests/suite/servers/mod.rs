@@ -1,11 +1,16 @@
 //! Tests on real Apache Kafka and real databases. One whose server is missing fails.
 
 mod captures;
+mod console;
 mod dead_letters;
+mod deployment;
 mod fencing;
 mod group_policy;
 mod live_debezium;
+mod locked_down;
+mod manual;
 mod mongodb;
+mod monitoring;
 mod mysql;
 mod outages;
 mod positions;

@@ -267,7 +267,10 @@ fn the_catalog_is_read_again_before_any_error_or_rounding() {
     rig.send([priced(4, 1.2345), priced(5, 1.25)]);
     rig.wait_for_rows("items", 4);
     assert_eq!(faults(&rig.task), ["3 truncation price"]);
-    assert_says(&member.metrics(), &[r#"sluicegate_records_total{outcome="applied",table="items"} 4"#]);
+    assert_says(
+        &member.metrics(),
+        &[r#"sluicegate_records_total{operation="insert",outcome="applied",table="items"} 4"#],
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::support::mongodb::MongoDb;
 use super::support::mysql::{MARIADB, MYSQL, MySql};
 use super::support::postgres::{Postgres, with_option};
 use super::support::rig::{Rig, event, item};
-use super::support::{server, share_machine};
+use super::support::{kafka, server, share_machine};
 use crate::support::assert_says;
 use crate::support::database::Database;
 use crate::support::task::Task;
@@ -44,16 +44,7 @@ fn kafka_over_tls_with_scram() {
     rig.send([event(0), item("c", 1, "toolong", 1)]);
     let secure = server("SLUICEGATE_TEST_KAFKA_SECURE");
     let run = |properties: &str| {
-        let mut properties: serde_json::Map<_, _> = properties
-            .split_whitespace()
-            .filter_map(|p| p.split_once('='))
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
-        let (brokers, topic) = (properties.remove("bootstrap.servers").unwrap(), &rig.topic);
-        rig.task.configure(&format!(
-            "source: {{ brokers: {brokers}, topics: [{topic}], kafka: {} }}",
-            serde_json::Value::from(properties)
-        ));
+        rig.task.configure(&kafka::source_setting(properties, &rig.topic));
         rig.task.call("run --until-idle")
     };
     let wrong = run(&secure.replace("sasl.password=", "sasl.password=hunter2")).exits(1).stderr;

@@ -1,13 +1,14 @@
 //! Kafka Connect with Debezium's PostgreSQL connector.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use postgres::config::{Config, Host};
 use tempfile::TempDir;
 
 use super::postgres::Postgres;
-use super::{free_port, kafka, server};
+use super::{free_port, kafka};
 use crate::support::database::Database;
 
 pub struct Connect {
@@ -18,8 +19,9 @@ pub struct Connect {
 }
 
 impl Connect {
-    /// Streams every table of `source` to topics named `prefix.public.TABLE`, of several partitions each.
-    pub fn start(source: &Postgres, prefix: &str) -> Self {
+    /// Streams every table of `source` to topics named `prefix.public.TABLE`, with the settings of
+    /// docker-compose.yml's connector and then these lines.
+    pub fn start(source: &Postgres, prefix: &str, settings: &str) -> Self {
         let (folder, url) = (tempfile::tempdir().unwrap(), source.url().parse::<Config>().unwrap());
         let Host::Tcp(host) = &url.get_hosts()[0] else { panic!("the source must be reached by TCP") };
         let worker = format!(
@@ -32,10 +34,11 @@ impl Connect {
             kafka::brokers(),
             free_port(),
         );
+        let shared: BTreeMap<String, String> =
+            serde_json::from_str(&super::project_file("deploy/shop/connector.json")).unwrap();
+        let shared: String = shared.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         let connector = format!(
-            "name={prefix}
-             connector.class=io.debezium.connector.postgresql.PostgresConnector
-             plugin.name=pgoutput
+            "{shared}name={prefix}
              slot.name={prefix}
              topic.prefix={prefix}
              database.hostname={host}
@@ -43,8 +46,7 @@ impl Connect {
              database.user={}
              database.password={}
              database.dbname={}
-             topic.creation.default.partitions=4
-             topic.creation.default.replication.factor=-1",
+             {settings}",
             url.get_ports().first().unwrap_or(&5432),
             url.get_user().unwrap(),
             String::from_utf8_lossy(url.get_password().unwrap_or_default()),
@@ -52,15 +54,7 @@ impl Connect {
         );
         std::fs::write(folder.path().join("worker.properties"), worker).unwrap();
         std::fs::write(folder.path().join("connector.properties"), connector).unwrap();
-        let mut java = Command::new("java");
-        java.args([
-            "-Xmx768m",
-            "-XX:+UseSerialGC",
-            "-XX:TieredStopAtLevel=1",
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-            "-cp",
-        ]);
-        java.arg(server("SLUICEGATE_TEST_JARS") + "/*").arg("org.apache.kafka.connect.cli.ConnectStandalone");
+        let mut java = super::java("org.apache.kafka.connect.cli.ConnectStandalone");
         java.args(["worker.properties", "connector.properties"]).current_dir(&folder);
         let process = java.stderr(File::create(folder.path().join("log")).unwrap()).spawn().unwrap();
         Self { process, folder, source: source.session(), slot: prefix.into() }

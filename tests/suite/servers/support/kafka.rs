@@ -150,3 +150,15 @@ pub fn committed(group: &str, topic: &str) -> Option<i64> {
     let committed = consumer(group).committed_offsets(offsets(topic, 0, Offset::Invalid), TIMEOUT).unwrap();
     committed.elements()[0].offset().to_raw().filter(|offset| *offset >= 0)
 }
+
+/// A topology's `source`, from librdkafka properties with spaces between them.
+pub fn source_setting(properties: &str, topic: &str) -> String {
+    let pairs = properties.split_whitespace().filter_map(|pair| pair.split_once('='));
+    let mut properties: serde_json::Map<_, _> =
+        pairs.map(|(name, value)| (name.into(), value.into())).collect();
+    let brokers = properties.remove("bootstrap.servers").unwrap();
+    format!(
+        "source: {{ brokers: {brokers}, topics: [{topic}], kafka: {} }}",
+        serde_json::Value::from(properties)
+    )
+}

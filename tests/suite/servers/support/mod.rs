@@ -1,3 +1,4 @@
+pub mod browser;
 pub mod connect;
 pub mod kafka;
 pub mod mongodb;
@@ -37,4 +38,25 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(90), "it never came true that {what}");
         std::thread::sleep(Duration::from_millis(50).min(began.elapsed()));
     }
+}
+
+pub fn http() -> reqwest::blocking::Client {
+    reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
+pub fn project_file(path: &str) -> String {
+    std::fs::read_to_string(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+/// Runs one of Kafka's or Kafka Connect's programs.
+pub fn java(class: &str) -> std::process::Command {
+    let mut java = std::process::Command::new("java");
+    java.args([
+        "-Xmx768m",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    ]);
+    java.args(["-cp", &(server("SLUICEGATE_TEST_JARS") + "/*"), class]);
+    java
 }

@@ -130,10 +130,24 @@ pub struct Member {
 
 impl Member {
     pub fn start(task: &Task, options: &[&str]) -> Self {
+        Self::of(task, &[&["run", "task.yaml"], options].concat())
+    }
+
+    /// Any command that goes on running. What it prints is in its log too.
+    pub fn of(task: &Task, arguments: &[&str]) -> Self {
         let log = task.path(&unique_name());
-        let mut command = Command::new(env!("CARGO_BIN_EXE_sluicegate"));
-        command.current_dir(&task.folder).args(["run", "task.yaml"]).args(options).stdin(Stdio::null());
-        Self { process: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
+        let (mut command, file) =
+            (Command::new(env!("CARGO_BIN_EXE_sluicegate")), File::create(&log).unwrap());
+        command
+            .current_dir(&task.folder)
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(file.try_clone().unwrap());
+        Self { process: command.stderr(file).spawn().unwrap(), log }
+    }
+
+    pub fn press_enter(&mut self) {
+        writeln!(self.process.stdin.as_mut().unwrap()).unwrap();
     }
 
     pub fn log(&self) -> String {
@@ -147,13 +161,17 @@ impl Member {
         self.log().lines().find(|line| line.contains(text)).unwrap().into()
     }
 
-    pub fn metrics(&self) -> String {
+    pub fn url(&self, path: &str) -> String {
         let line = self.wait_for_log("metrics are at");
-        let mut stream = std::net::TcpStream::connect(line.split('/').nth(2).unwrap()).unwrap();
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).unwrap();
-        answer
+        format!("http://{}{path}", line.split('/').nth(2).unwrap().replace("0.0.0.0", "127.0.0.1"))
+    }
+
+    pub fn get(&self, path: &str) -> reqwest::blocking::Response {
+        super::http().get(self.url(path)).send().unwrap()
+    }
+
+    pub fn metrics(&self) -> String {
+        self.get("/metrics").text().unwrap()
     }
 
     pub fn signal(&self, name: &str) {

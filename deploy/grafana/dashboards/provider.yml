@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - { name: Sluicegate, options: { path: /etc/grafana/provisioning/dashboards } }
