@@ -264,7 +264,10 @@ impl<'a> Fold<'a, '_> {
         let (route, destination) = (self.job.route(item), self.job.destination(item));
         let (policy, key, is_repeat) = (route.policy(), &destination.key, self.job.items[item].is_repeat);
         // Only inserts into one table keep their order within a statement.
-        let last_written = self.plan.nets.last().filter(|_| policy.mode == Mode::Transactional);
+        let shows_order =
+            |last: &&Net| !self.job.hides_order[last.destination] || !self.job.hides_order[route.destination];
+        let last_written =
+            self.plan.nets.last().filter(|last| policy.mode == Mode::Transactional && shows_order(last));
         let follows_inserts = last_written.map(|last| {
             !last.existed && last.destination == route.destination && last.has_columns_of(&subject.edit.row)
         });
@@ -357,7 +360,7 @@ impl<'a> Fold<'a, '_> {
             self.nets.insert(key, net);
         }
         let net = &self.plan.nets[self.nets[&key]];
-        if net.is_sealed || net.row.is_some() { Err(Cut) } else { Ok(net.exists()) }
+        if net.is_sealed || net.row.is_some() || net.round > 0 { Err(Cut) } else { Ok(net.exists()) }
     }
 
     /// The net effect that the edit belongs to.
@@ -368,8 +371,25 @@ impl<'a> Fold<'a, '_> {
         let is_sealed = appends || is_keyless;
         if let Some(index) = keys.iter().flatten().find_map(|key| self.nets.get(key)) {
             let net = &self.plan.nets[*index];
-            if !(is_sealed || net.is_sealed) && (!net.is_written || route.policy().skips_versions()) {
+            if !(is_sealed || net.is_sealed)
+                && ((!net.is_written && (net.round == 0 || edit.before.is_none()))
+                    || route.policy().skips_versions())
+            {
                 return Ok(*index);
+            } else if !(is_sealed || net.is_sealed || net.moves)
+                && edit.before.is_none()
+                && self.job.hides_order[route.destination]
+            {
+                let (finder, existed, round) = (Some(edit.row.clone()), net.exists(), net.round + 1);
+                let next = self.plan.add(Net {
+                    finder,
+                    existed,
+                    round,
+                    is_sealed: false,
+                    ..Net::appended(route.destination)
+                });
+                self.nets.extend(keys[0].map(|key| (key, next)));
+                return Ok(next);
             } else if !appends || net.finder.is_some() {
                 return Err(Cut);
             }

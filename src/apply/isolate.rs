@@ -2,14 +2,11 @@
 //! target refuses. A refused stretch is split in log order and folded anew, so that folding cannot
 //! invent an error: two rows that swap a unique value through a third get through in two steps.
 
-use std::collections::BTreeMap;
-
 use super::books::{Books, Mark, UNKNOWN_ERROR};
 use super::fold::{Findings, fold};
 use super::job::{Job, Purpose};
-use super::links;
-use super::plan::{self, Plan};
-use super::transaction::Transaction;
+use super::transaction::{ROWS_AFFECTED, Transaction};
+use crate::apply::wariness::{ByLook, Look};
 use crate::model::{Class, Failure, Fault, Need, Step};
 use crate::target::Result;
 
@@ -18,10 +15,12 @@ pub struct Isolator<'a, 't> {
     pub transaction: Transaction<'a, 't>,
     pub books: Books<'a>,
     pub findings: Findings,
-    /// By destination: look for keys before writing, instead of trusting the changes.
-    wary: Vec<bool>,
-    /// By destination: a guess has been wrong, or a write refused.
-    pub surprised: Vec<bool>,
+    /// By destination, the looks to take, and those that this batch has shown a need for.
+    pub(super) wary: Vec<ByLook<bool>>,
+    pub surprised: Vec<ByLook<bool>>,
+    /// By item.
+    pub(super) screened: Vec<ByLook<bool>>,
+    pub(super) has_been_refused: bool,
     /// Items of which at least one has been refused.
     under_suspicion: Vec<usize>,
     /// How many items to try at once when none is under suspicion.
@@ -44,8 +43,10 @@ impl<'a, 't> Isolator<'a, 't> {
             transaction,
             books,
             findings: Findings::default(),
-            wary: job.destinations.iter().map(|destination| destination.wariness > 0).collect(),
-            surprised: vec![false; job.destinations.len()],
+            wary: job.destinations.iter().map(|destination| destination.wariness.looks()).collect(),
+            surprised: vec![ByLook::default(); job.destinations.len()],
+            screened: vec![ByLook::default(); job.items.len()],
+            has_been_refused: false,
             under_suspicion: Vec::new(),
             stride: job.items.len(),
             last_refused: 0,
@@ -98,6 +99,7 @@ impl<'a, 't> Isolator<'a, 't> {
     pub async fn start_over(&mut self, start: Mark) -> Result<()> {
         self.books.undo(start);
         self.findings.refused.clear();
+        self.screened.fill(ByLook::default());
         self.transaction.start_over().await
     }
 
@@ -112,27 +114,39 @@ impl<'a, 't> Isolator<'a, 't> {
     }
 
     fn narrow(&mut self, mut fault: Box<Fault>, blame: Blame) {
+        self.has_been_refused = true;
+        let look = match fault.need {
+            Some(Need::Parent) => Look::Parents,
+            Some(Need::FreeValue) if blame.trusted.is_empty() => Look::Uniques,
+            Some(Need::FreeValue) => Look::Keys,
+            _ if fault.code == ROWS_AFFECTED => Look::Keys,
+            _ => Look::Checks,
+        };
+        if look == Look::Keys && !blame.trusted.is_empty() {
+            return blame.trusted.into_iter().for_each(|destination| self.needs(destination, look));
+        }
+        blame.items.iter().for_each(|item| self.wary[self.job.route(*item).destination][look] = true);
         if let ([item], []) = (&blame.items[..], &blame.trusted[..]) {
             if fault.need == Some(Need::Parent)
                 && self.job.items[*item].edit().is_some_and(|edit| edit.operation.removes())
             {
                 fault.need = Some(Need::NoChildren);
             }
-            self.findings.refused.insert(*item, fault);
-            self.surprised[self.job.route(*item).destination] = true;
+            self.refuse(*item, fault, look);
             // The next bad record is likely to be about as far away as the last one was.
             self.stride = (item.saturating_sub(self.last_refused) / 2).max(1);
             self.last_refused = *item;
         }
-        for item in &blame.items {
-            self.wary[self.job.route(*item).destination] = true;
-        }
-        if blame.trusted.is_empty() {
-            self.under_suspicion = blame.items;
-        }
-        for destination in blame.trusted {
-            (self.wary[destination], self.surprised[destination]) = (true, true);
-        }
+        self.under_suspicion = blame.items;
+    }
+
+    pub(super) fn needs(&mut self, destination: usize, look: Look) {
+        (self.wary[destination][look], self.surprised[destination][look]) = (true, true);
+    }
+
+    pub(super) fn refuse(&mut self, item: usize, fault: Box<Fault>, look: Look) {
+        self.findings.refused.insert(item, fault);
+        self.needs(self.job.route(item).destination, look);
     }
 
     /// A refusal leaves an attempt open.
@@ -144,17 +158,15 @@ impl<'a, 't> Isolator<'a, 't> {
         self.transaction.begin_attempt().await?;
         loop {
             *blame = Blame { items: plan.involved.clone(), trusted: Vec::new() };
-            if self.guesses_hold(&plan).await?
-                && self.order_is_free(&plan).await?
-                && self.parents_exist(&plan).await?
-            {
+            if self.passes_screens(&plan).await? {
                 break;
             }
             self.books.undo(mark);
             plan = fold(self.job, end, &self.findings, &mut self.books);
         }
-        let trusted = plan.nets.iter().filter(|net| net.guess.is_some() && !self.wary[net.destination]);
+        let trusted = plan.nets.iter().filter(|net| net.guess.is_some() && !self.doubts(&plan, net));
         blame.trusted = trusted.map(|net| net.destination).collect();
+        blame.trusted.dedup();
         let early = self.transaction.write(plan).await?;
         if early.is_empty() {
             return self.transaction.keep_attempt().await;
@@ -162,69 +174,5 @@ impl<'a, 't> Isolator<'a, 't> {
         self.findings.refused.extend(early);
         self.books.undo(mark);
         self.transaction.undo_attempt().await
-    }
-
-    async fn parents_exist(&mut self, plan: &Plan) -> Result<bool> {
-        let orphans =
-            links::orphans(self.transaction.target, plan, self.job.destinations, &self.wary).await?;
-        let known = self.findings.suspects.len();
-        self.findings.suspects.extend(orphans.possible);
-        // Whether these have parents depends on what is written before them, which suspects change.
-        let is_settled = self.findings.suspects.len() == known;
-        let all_exist = is_settled && orphans.certain.is_empty();
-        for (item, fault) in orphans.certain.into_iter().filter(|_| is_settled) {
-            self.surprised[self.job.route(item).destination] = true;
-            self.findings.refused.insert(item, fault);
-        }
-        Ok(all_exist)
-    }
-
-    /// Looks for the rows whose existence the plan has guessed, where the write itself will not do.
-    async fn guesses_hold(&mut self, plan: &Plan) -> Result<bool> {
-        let destinations = self.job.destinations;
-        let guessed = plan.nets.iter().filter(|net| net.guess.is_some());
-        let doubted = guessed.filter(|net| {
-            self.wary[net.destination] || !net.write_tests_guess(&destinations[net.destination])
-        });
-        let mut found = Vec::new();
-        for (find, nets) in plan::lookups(doubted.collect(), destinations) {
-            let exists =
-                self.transaction.target.find(&destinations[nets[0].destination].table, &find).await?;
-            found.extend(nets.into_iter().zip(exists));
-        }
-        let mut all_hold = true;
-        for (net, _) in found.iter().filter(|(net, exists)| net.existed != *exists) {
-            (all_hold, self.surprised[net.destination]) = (false, true);
-        }
-        if !all_hold {
-            let known =
-                found.iter().filter_map(|(net, exists)| Some(((net.destination, net.guess?), *exists)));
-            self.findings.exists.extend(known);
-        }
-        Ok(all_hold)
-    }
-
-    /// Set-wise, a change could get a unique value that only a later one frees, and so land where one
-    /// at a time it is refused. Such suspects are written by themselves. Parked changes are
-    /// tried together for the very reason that one may free what another needs.
-    async fn order_is_free(&mut self, plan: &Plan) -> Result<bool> {
-        let mut claims = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        for (item, row) in
-            plan.versions.iter().filter(|_| plan.involved.len() > 1 && self.job.purpose == Purpose::Read)
-        {
-            let (items, rows) = claims.entry(self.job.route(*item).destination).or_default();
-            items.push(*item);
-            rows.push(&**row);
-        }
-        let known = self.findings.suspects.len();
-        for (destination, (items, rows)) in
-            claims.into_iter().filter(|(destination, _)| plan.frees.contains(destination))
-        {
-            let destination = &self.job.destinations[destination];
-            let suspects =
-                self.transaction.target.screen(&destination.table, &destination.key.columns, &rows).await?;
-            self.findings.suspects.extend(suspects.into_iter().map(|index| items[index]));
-        }
-        Ok(self.findings.suspects.len() == known)
     }
 }

@@ -84,6 +84,8 @@ pub struct Job<'a> {
     pub destinations: &'a [Destination],
     /// The destinations whose deletes must not cascade, since a child may have a parked change that moves it away.
     pub guarded: Vec<usize>,
+    /// By destination: nothing in the target can tell in which order its different rows are written.
+    pub hides_order: Vec<bool>,
 }
 
 impl Expiry {

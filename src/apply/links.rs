@@ -9,6 +9,7 @@ use super::identity::Identity;
 use super::job::Item;
 use super::plan::{Net, Plan};
 use super::route::{Destination, Router};
+use crate::apply::wariness::{ByLook, Look};
 use crate::ledger::{Ledger, ParkedState};
 use crate::model::{Cell, Class, Fault, Need, Row, Step, Table};
 use crate::target::{Find, Result, Rows, Target};
@@ -96,11 +97,13 @@ pub async fn orphans(
     target: &mut dyn Target,
     plan: &Plan,
     destinations: &[Destination],
-    wary: &[bool],
+    wary: &[ByLook<bool>],
 ) -> Result<Orphans> {
     let mut orphans = Orphans::default();
     for (index, destination) in destinations.iter().enumerate() {
-        for link in destination.parents.iter().filter(|link| link.rule.is_some() || wary[index]) {
+        for link in
+            destination.parents.iter().filter(|link| link.rule.is_some() || wary[index][Look::Parents])
+        {
             let children = plan.nets.iter().filter(|net| net.destination == index);
             let mut probes: Vec<_> =
                 children.filter_map(|net| Some((net.item, link.probe(net.row.as_ref()?)?))).collect();

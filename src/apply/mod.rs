@@ -2,8 +2,8 @@
 //!
 //! `prepare` routes each record and makes it an `edit`. `fold` turns a stretch of those into a `plan`
 //! of set-wise writes, and enters in the `books` what the policy makes of each error. `isolate` tries
-//! plans and splits those that are refused. `bad_batch` decides what the faults mean for the rest,
-//! and `park` writes the exceptions to the ledger.
+//! plans and splits those that are refused, which `screen` spares it where it can. `bad_batch` decides
+//! what the faults mean for the rest, and `park` writes the exceptions to the ledger.
 
 mod bad_batch;
 mod bind;
@@ -26,11 +26,13 @@ mod preview;
 mod report;
 mod revive;
 mod route;
+mod screen;
 mod settings;
 mod stack;
 mod trace;
 mod transaction;
 mod twins;
+mod wariness;
 
 use std::sync::Arc;
 
@@ -44,7 +46,7 @@ pub use settings::{ApplySettings, FollowUp, Rulebook, TableRules, TableSettings}
 pub use trace::StepImage;
 
 use crate::format::Decoder;
-use crate::ledger::{KnownRoute, Ledger, Parked};
+use crate::ledger::{KnownRoute, Ledger, Parked, Sieve, Writer};
 use crate::model::{Class, Entry, Failure, Table};
 use crate::target::{Result, Target};
 use books::Books;
@@ -55,9 +57,6 @@ use route::Router;
 use stack::Stack;
 use transaction::Transaction;
 
-/// A refused bulk costs much more than a look, so one surprise makes a table wary for this many batches.
-const WARY_BATCHES: u8 = 16;
-
 /// Each row is as wide as all the fields that its collection has shown. Where documents have ever new
 /// ones, that bounds how many go into a batch, and the fields are forgotten now and then.
 const MOST_CELLS: usize = 2_000_000;
@@ -66,7 +65,7 @@ const MOST_FIELDS: usize = 2000;
 const MOST_ROUNDS: usize = 200;
 
 enum Round {
-    Done(Report),
+    Done(Box<Report>),
     /// The catalog may have changed, which could be the cause of any error, or of a value rounded unseen.
     Doubtful,
     Altered,
@@ -111,6 +110,8 @@ pub struct Retraced {
 pub struct Applier {
     rulebook: Arc<Rulebook>,
     ledger: Ledger,
+    writer: Writer,
+    sieve: Sieve,
     /// For the records of parked changes.
     decoder: Box<dyn Decoder>,
     /// `None` when the catalog must be read again.
@@ -126,6 +127,8 @@ impl Applier {
             decoder: rulebook.decoding.decoder(),
             rulebook,
             ledger,
+            writer: Writer::new(),
+            sieve: Sieve::default(),
             router: None,
             recipes: Recipes::default(),
             has_ledger: true,
@@ -149,7 +152,7 @@ impl Applier {
             match self.apply_with(&mut router, is_fresh, target, &input, scene).await? {
                 Round::Done(report) => {
                     self.recipes.publish(self.router.insert(router));
-                    return Ok(report);
+                    return Ok(*report);
                 }
                 Round::Doubtful if is_fresh => break,
                 Round::Doubtful => target.rollback().await?,
@@ -237,9 +240,14 @@ impl Applier {
                 )
             }
         };
+        // The keys of parked changes would all get through.
+        let sieve = match self.has_ledger && purpose == Purpose::Read {
+            true => self.sieve.refreshed(&self.ledger, target).await?,
+            false => None,
+        };
         let (stack, guarded) = match self.has_ledger {
             true => (
-                Stack::load(&self.ledger, target, router, &mut *self.decoder, &items).await?,
+                Stack::load(&self.ledger, sieve, target, router, &mut *self.decoder, &items).await?,
                 links::guarded(&self.ledger, target, router, &items).await?,
             ),
             false => (Stack::new(router), Vec::new()),
@@ -253,6 +261,7 @@ impl Applier {
             return Ok(Round::Altered);
         }
         let job = Job {
+            hides_order: router.hides_order(),
             guarded,
             items,
             purpose,
@@ -274,21 +283,17 @@ impl Applier {
         }
         report.reconcile()?;
         if scene.is_dry_run {
-            return Ok(Round::Done(report));
+            return Ok(Round::Done(report.into()));
         }
-        park::save(&job, &books, &self.ledger, target).await?;
+        park::save(&job, &books, &self.ledger, &self.writer, target).await?;
         let pending = { books }.stack.pending;
         drop(job);
         self.save_routes(router, routes, target).await?;
         for (index, destination) in router.destinations.iter_mut().enumerate() {
-            destination.wariness = if surprised[index] {
-                WARY_BATCHES
-            } else {
-                destination.wariness.saturating_sub(touched[index].into())
-            };
+            destination.wariness.after_batch(surprised[index], touched[index]);
             destination.pending = pending[index];
         }
-        Ok(Round::Done(report))
+        Ok(Round::Done(report.into()))
     }
 
     async fn save_routes(

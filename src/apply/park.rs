@@ -11,12 +11,18 @@ use super::identity::Identity;
 use super::job::Job;
 use super::route::Destination;
 use super::stack::{Exception, Provenance};
-use crate::ledger::{Hashes, Ledger, Parked, ParkedState, Summary};
+use crate::ledger::{Hashes, Ledger, Parked, ParkedState, Summary, Writer};
 use crate::model::{Fault, Operation};
 use crate::target::{Result, Target};
 
 /// A change that has only waited was never an exception, and leaves no trace.
-pub async fn save(job: &Job<'_>, books: &Books<'_>, ledger: &Ledger, target: &mut dyn Target) -> Result<()> {
+pub async fn save(
+    job: &Job<'_>,
+    books: &Books<'_>,
+    ledger: &Ledger,
+    writer: &Writer,
+    target: &mut dyn Target,
+) -> Result<()> {
     let [mut superseded, mut replayed, mut relied_on, mut removed] = [const { Vec::<&Summary>::new() }; 4];
     let (mut new, mut parked_again) = (Vec::new(), HashSet::default());
     // A key's changes are ordered by this time, and another member's clock may be ahead of ours.
@@ -67,7 +73,7 @@ pub async fn save(job: &Job<'_>, books: &Books<'_>, ledger: &Ledger, target: &mu
     for destination in &books.stack.emptied {
         ledger.supersede_all(target, &job.destinations[*destination].label).await?;
     }
-    ledger.park(target, &new).await
+    ledger.park(target, writer, &new).await
 }
 
 fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Timestamp) -> Parked {

@@ -29,6 +29,8 @@ pub struct Net {
     pub is_written: bool,
     /// No later change can be folded into it.
     pub is_sealed: bool,
+    /// How many versions of the row the plan writes before this one, where none may be skipped.
+    pub round: usize,
 }
 
 #[derive(Default)]
@@ -66,6 +68,23 @@ struct Group<'a> {
     rows: Vec<&'a [Cell]>,
 }
 
+impl Group<'_> {
+    /// In the order of their keys, rows are found in far fewer pages of an index.
+    fn sorted(self, by: &[usize]) -> Self {
+        let Some(first) = by.first() else { return self };
+        let mut order = Vec::from_iter(
+            self.finders
+                .iter()
+                .enumerate()
+                .map(|(place, row)| (row[*first].as_int(), row[*first].as_str(), place)),
+        );
+        order.sort_unstable();
+        let (finders, rows) =
+            order.iter().map(|(.., place)| (self.finders[*place], self.rows[*place])).unzip();
+        Self { finders, rows }
+    }
+}
+
 impl Net {
     pub fn appended(destination: usize) -> Self {
         let (finder, guess, row) = (None, None, None);
@@ -82,6 +101,7 @@ impl Net {
             moves: false,
             is_written: false,
             is_sealed: true,
+            round: 0,
         }
     }
 
@@ -142,7 +162,6 @@ impl Plan {
         }
     }
 
-    /// Deletes come first, children before parents; then updates and inserts, parents before children.
     pub fn statements<'p>(&'p self, destinations: &'p [Destination]) -> Vec<Statement<'p>> {
         if let Some(emptied) = self.emptied {
             return vec![Statement {
@@ -152,8 +171,15 @@ impl Plan {
                 may_affect_more: true,
             }];
         }
+        let mut nets = Vec::from_iter(&self.nets);
+        nets.sort_by_key(|net| net.round);
+        nets.chunk_by(|a, b| a.round == b.round).flat_map(|round| Self::round(round, destinations)).collect()
+    }
+
+    /// Deletes come first, children before parents; then updates and inserts, parents before children.
+    fn round<'p>(nets: &[&'p Net], destinations: &'p [Destination]) -> Vec<Statement<'p>> {
         let [mut deletes, mut updates, mut inserts] = [(); 3].map(|()| Grouper::default());
-        for net in &self.nets {
+        for net in nets {
             let (destination, finder) =
                 (&destinations[net.destination], net.finder.as_deref().unwrap_or_default());
             if net.existed && net.deleted {
@@ -179,7 +205,8 @@ impl Plan {
         }
         let mut statements = Vec::new();
         for (turn, groups) in [deletes, updates, inserts].into_iter().enumerate() {
-            for ((index, by, columns), Group { finders, rows }) in groups.finish() {
+            for ((index, by, columns), group) in groups.finish() {
+                let Group { finders, rows } = group.sorted(&by);
                 let (destination, count) = (&destinations[index], rows.len() as u64);
                 let (find, set) = (find(destination, by, finders), Rows { columns, rows });
                 // A child has all its parent's ancestors, and the parent too.

@@ -13,6 +13,7 @@ use super::links::Link;
 use super::names::{self, Listing};
 use super::stack::Pending;
 use super::{Rulebook, TableRules};
+use crate::apply::wariness::Wariness;
 use crate::format::debezium::mongodb;
 use crate::ledger::{KnownRoute, Ledger};
 use crate::model::{
@@ -56,8 +57,7 @@ pub struct Destination {
     /// Its parents, theirs, and so on. A table in a cycle is among its own.
     pub ancestors: Vec<TableName>,
     pub pending: Pending,
-    /// How many batches are still to look for their keys before writing, since a guess was wrong.
-    pub wariness: u8,
+    pub wariness: Wariness,
     /// The columns that the target has refused to widen.
     pub stays_narrow: Vec<usize>,
 }
@@ -312,6 +312,21 @@ impl Router {
         !grown.is_empty()
     }
 
+    /// See `Job::hides_order`.
+    pub fn hides_order(&self) -> Vec<bool> {
+        let parents: BTreeSet<_> =
+            self.destinations.iter().flat_map(|destination| &destination.ancestors).collect();
+        let hides = |Destination { table, key, ancestors, .. }: &Destination| {
+            let is_linked =
+                !ancestors.is_empty() || !table.referrers.is_empty() || parents.contains(&table.name);
+            table.is_predictable
+                && table.uniques.is_empty()
+                && !is_linked
+                && (key.is_unique || key.columns.is_empty())
+        };
+        self.destinations.iter().map(hides).collect()
+    }
+
     /// The most fields that any collection has shown.
     pub fn most_fields(&self) -> usize {
         let open = self.destinations.iter().filter(|destination| destination.table.is_open);
@@ -470,7 +485,7 @@ impl Router {
             children,
             ancestors,
             pending,
-            wariness: 0,
+            wariness: Wariness::default(),
             stays_narrow: Vec::new(),
         });
         self.destinations.len() - 1

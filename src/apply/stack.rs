@@ -11,7 +11,7 @@ use super::job::Item;
 use super::revive::{self, Revived, revive};
 use super::route::{Destination, Route, Router};
 use crate::format::Decoder;
-use crate::ledger::{Keys, Ledger, Parked, ParkedState, Summary};
+use crate::ledger::{Keys, Ledger, Parked, ParkedState, Sieve, Summary};
 use crate::model::{Cell, Class, Content, Fault, Need, Operation, Record, Step};
 use crate::target::{Result, Target};
 
@@ -164,9 +164,10 @@ impl Stack {
         }
     }
 
-    /// Reads the pending changes of the items' keys. A table that has none costs one query.
+    /// Reads the pending changes of the items' keys. With a sieve, a table that has none costs nothing.
     pub async fn load(
         ledger: &Ledger,
+        sieve: Option<&Sieve>,
         target: &mut dyn Target,
         router: &mut Router,
         decoder: &mut dyn Decoder,
@@ -184,7 +185,9 @@ impl Stack {
         let mut stack = Self::new(router);
         for (destination, route) in routes {
             let (label, mut pending) = (&router.destinations[destination].label, stack.pending[destination]);
-            if !ledger.has_any(target, Some(label), &ParkedState::PENDING).await? {
+            if sieve.is_some_and(|sieve| !sieve.may_have(label))
+                || !ledger.has_any(target, Some(label), &ParkedState::PENDING).await?
+            {
                 stack.pending[destination] = Pending::default();
                 continue;
             }
@@ -210,10 +213,11 @@ impl Stack {
                 .flatten();
             let rows: HashMap<_, _> = rows.map(|key| (key.stored(), key)).collect();
             let groups: HashSet<_> = edits().filter_map(|edit| edit.group).collect();
-            let keys = Keys {
+            let mut keys = Keys {
                 rows: rows.keys().copied().collect(),
                 groups: groups.into_iter().map(Identity::stored).collect(),
             };
+            sieve.inspect(|sieve| sieve.sift(ledger, label, &mut keys));
             for parked in ledger.pending_for(target, label, keys, &known).await? {
                 let key = parked.hashes.row.and_then(|hash| rows.get(&hash).copied());
                 stack.push(Exception::stored(

@@ -7,6 +7,9 @@ use super::route::Destination;
 use crate::model::{Class, Failure, Fault, Need, Step};
 use crate::target::{Query, Result, Target, Undone, Write};
 
+/// The code of a write that has changed another number of rows than it was given.
+pub const ROWS_AFFECTED: &str = "rows_affected";
+
 pub struct Transaction<'a, 't> {
     pub target: &'t mut dyn Target,
     job: &'a Job<'a>,
@@ -100,7 +103,7 @@ async fn write(target: &mut dyn Target, plan: &mut Plan, job: &Job<'_>) -> Resul
                 "the target changed {affected} rows instead of {rows}; look for a trigger, a rule or row security \
                  that skips the row, or for an identity column whose value differs"
             );
-            return Err(Fault::new(Class::Data, Step::Write, "rows_affected", message).into());
+            return Err(Fault::new(Class::Data, Step::Write, ROWS_AFFECTED, message).into());
         }
         uneven.extend((affected > rows && rows > 0).then_some(index));
     }

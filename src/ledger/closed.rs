@@ -10,7 +10,7 @@ use super::schema::closed::*;
 use super::{ExceptionFilter, Ledger, ParkedState, Slot, Summary, parcels, parked};
 use super::{bytes, damaged, delete, insert, select, string, text};
 use crate::model::{Cell, Row, fingerprint};
-use crate::target::{Query, Result, Target};
+use crate::target::{Result, Target};
 
 const MOST_IN_A_ROW: usize = 10_000;
 
@@ -82,8 +82,8 @@ impl Ledger {
     /// Removes the exceptions that were closed longer ago than `keep`.
     pub async fn clean_up(&self, target: &mut dyn Target, keep: Duration) -> Result<()> {
         let oldest = Timestamp::now().as_nanosecond() - keep.as_nanos() as i128;
-        let query =
-            Query { below: Some((CLOSED_AT, oldest as i64)), ..self.query(&self.tables.closed).limit(50) };
+        let query = self.query(&self.tables.closed).within(CLOSED_AT, i64::MIN..oldest as i64).limit(50);
+        self.forget_writers(target).await?;
         loop {
             let rows = select(target, &query).await?;
             if rows.is_empty() {

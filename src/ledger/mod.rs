@@ -12,6 +12,7 @@ mod parcels;
 mod parked;
 mod routes;
 mod schema;
+mod sieve;
 mod standing;
 
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub use parcels::Slot;
 pub use parked::Keys;
 pub use routes::KnownRoute;
 pub use schema::PREFIX;
+pub use sieve::{Sieve, Writer};
 
 /// The version of the ledger's tables that this build reads and writes.
 const FORMAT: i64 = 1;

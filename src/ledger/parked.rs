@@ -8,6 +8,7 @@ use super::closed::Closed;
 use super::schema::parked::*;
 use super::{ExceptionFilter, Ledger, Parked, ParkedState, Slot, Summary};
 use super::{damaged, delete, insert, int, optional, own, select, string, text, update};
+use crate::ledger::Writer;
 use crate::model::{Cell, Failure, Row, fingerprint};
 use crate::target::{Query, Result, Target};
 
@@ -21,8 +22,9 @@ pub struct Keys {
 }
 
 impl Ledger {
-    pub async fn park(&self, target: &mut dyn Target, changes: &[Parked]) -> Result<()> {
+    pub async fn park(&self, target: &mut dyn Target, writer: &Writer, changes: &[Parked]) -> Result<()> {
         let slots = self.shelve(target, SHELF, changes, Parked::pack).await?;
+        self.note_writer(target, writer, &slots).await?;
         let (mut rows, mut closed) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (parked @ Parked { summary, .. }, slot) in changes.iter().zip(slots) {
             match summary.state.is_pending() {
@@ -81,8 +83,11 @@ impl Ledger {
         keys: Keys,
         known: &HashSet<Slot>,
     ) -> Result<Vec<Parked>> {
+        if keys.rows.is_empty() && keys.groups.is_empty() {
+            return Ok(Vec::new());
+        }
         let (all, salt, mut slots) = (Query::all(&self.tables.parked), self.salt(table), Vec::new());
-        let key_changes = Query { below: Some((OTHER_HASH, i64::MAX)), ..all.clone() };
+        let key_changes = all.clone().within(OTHER_HASH, i64::MIN..i64::MAX);
         let has_key_changes =
             !select(target, &key_changes.columns([]).order([OTHER_HASH]).limit(1)).await?.is_empty();
         let other_rows = if has_key_changes { &keys.rows[..] } else { &[] };
@@ -162,7 +167,7 @@ impl Ledger {
     ) -> Result<()> {
         target.begin().await?;
         self.remove(target, &old.iter().map(|parked| &parked.summary).collect::<Vec<_>>()).await?;
-        self.park(target, &old.into_iter().map(change).collect::<Vec<_>>()).await?;
+        self.park(target, &Writer::new(), &old.into_iter().map(change).collect::<Vec<_>>()).await?;
         target.commit().await
     }
 
@@ -206,7 +211,7 @@ impl Ledger {
     }
 
     /// With the task and the table mixed into a hash, a query needs no other column, and so has only one index to choose.
-    fn salt(&self, table: &str) -> i64 {
+    pub(super) fn salt(&self, table: &str) -> i64 {
         fingerprint([string(&self.task).as_bytes(), table.as_bytes()])
     }
 

@@ -103,6 +103,13 @@ tables! {
         GROUP_HASH "stack_key_hash" integer,
         PARKED_AT "parked_at_ms" integer,
     }
+    /// How far each writer's parked changes go.
+    writers [TASK, WRITER] {
+        TASK "task" text,
+        WRITER "writer" integer,
+        FIRST_SLOT "first_slot" integer,
+        LAST_SLOT "last_slot" integer,
+    }
     closed [TASK, CLOSED_AT] {
         TASK "task" text,
         CLOSED_AT "closed_at_ns" integer,

@@ -27,5 +27,5 @@ pub use position::{Batch, Extent, Position, Span};
 pub use quantity::{Bounded, Period, Size};
 pub use record::{Correction, Headers, Origin, Partition, Record, Value, fingerprint};
 pub use standing::{Finding, Halt, Hold, HoldKind, Reload, Standing, Waiver};
-pub use table::{Column, Relation, Table, TableName, Unique};
+pub use table::{Check, Column, Relation, Table, TableName, Unique};
 pub use types::{Case, Type, Zone};

@@ -34,6 +34,10 @@ pub struct Table {
     pub primary_key: Vec<usize>,
     /// The unique indexes beside the primary key.
     pub uniques: Vec<Unique>,
+    /// Those of its CHECK constraints that can be tried on a row that is not in it.
+    pub checks: Vec<Check>,
+    /// No trigger or rule sees its writes, so they do what they say and nothing else.
+    pub is_predictable: bool,
     /// The tables that its foreign keys refer to.
     pub parents: Vec<TableName>,
     /// Its foreign keys, and those that refer to it, where the other table's rows can all be read.
@@ -61,6 +65,8 @@ impl Table {
             foreign_keys,
             referrers,
             constraint_columns,
+            checks: Vec::new(),
+            is_predictable: false,
             is_open: false,
             objection: None,
             version,
@@ -89,8 +95,18 @@ pub struct Relation {
     pub cascades: bool,
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub struct Check {
+    pub name: String,
+    pub columns: Vec<usize>,
+    /// In the target's SQL.
+    pub condition: String,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Unique {
+    /// Empty where the target does not screen.
+    pub name: String,
     /// Every column that the index reads.
     pub columns: Vec<usize>,
     /// What it compares, in the target's SQL, one for each part of the index.

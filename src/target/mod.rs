@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use crate::model::{Cell, Class, Column, Failure, Fault, Row, Step, Table, TableName};
 
 pub use link::Link;
-pub use request::{Alteration, Find, Query, Rows, Write};
+pub use request::{Alteration, Constraints, Find, Query, Rows, Write};
 pub use settings::{Address, Login, SchemaChanges, TargetSettings};
 pub use tls::is_local;
 
@@ -135,6 +135,16 @@ pub trait Target: Send {
     /// The indexes of the rows that might be refused for a unique value that another row holds: one
     /// in the table, or an earlier one of these. `key` tells rows apart. Naming too many costs only time.
     async fn screen(&mut self, table: &Table, key: &[usize], rows: &[&[Cell]]) -> Result<Vec<usize>>;
+
+    /// The rows that a write is sure to be refused for, by index, each with that refusal. It may name too few.
+    async fn breaches(
+        &mut self,
+        _: &Table,
+        _: Constraints,
+        _: &[&[Cell]],
+    ) -> Result<Vec<(usize, Box<Fault>)>> {
+        Ok(Vec::new())
+    }
 
     /// Returns the number of rows affected. Within one write the order of rows is the target's choice.
     async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64>;

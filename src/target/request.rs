@@ -1,5 +1,7 @@
 //! What is asked of a target. Rows are as wide as their table, and columns are indexes into them.
 
+use std::ops::Range;
+
 use crate::model::{Cell, Field, Row, Table, Type};
 
 /// Some columns of some rows.
@@ -47,8 +49,8 @@ pub struct Query<'a> {
     pub columns: Vec<usize>,
     /// Each of these columns must hold one of its values.
     pub filter: Vec<(usize, Vec<Cell>)>,
-    /// This integer column must be less than the number.
-    pub below: Option<(usize, i64)>,
+    /// This integer column must be in the range.
+    pub within: Option<(usize, Range<i64>)>,
     pub order: Vec<usize>,
     pub limit: Option<usize>,
 }
@@ -59,7 +61,7 @@ impl<'a> Query<'a> {
             table,
             columns: (0..table.columns.len()).collect(),
             filter: vec![],
-            below: None,
+            within: None,
             order: vec![],
             limit: None,
         }
@@ -76,6 +78,10 @@ impl<'a> Query<'a> {
     pub fn among(mut self, column: usize, values: impl IntoIterator<Item = Cell>) -> Self {
         self.filter.push((column, values.into_iter().collect()));
         self
+    }
+
+    pub fn within(self, column: usize, range: Range<i64>) -> Self {
+        Self { within: Some((column, range)), ..self }
     }
 
     pub fn order(self, columns: impl IntoIterator<Item = usize>) -> Self {
@@ -95,4 +101,11 @@ pub struct Alteration<'a> {
     /// The primary key of a new table.
     pub key: Vec<String>,
     pub widened: Option<(usize, Type)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Constraints {
+    Checks,
+    /// For rows that are to be inserted.
+    Uniques,
 }

@@ -1,5 +1,7 @@
 //! The statements of every SQL target, over a thin dialect. No value is ever part of their text here.
 
+use std::ops::Range;
+
 use super::{Find, Query, Rows};
 use crate::model::{Cell, Column, Field, Row, Table, TableName, Type};
 use crate::target::Alteration;
@@ -155,8 +157,10 @@ pub fn select<D: Dialect>(query: &Query, counting: bool) -> String {
     let among = |(parameter, (column, values)): (usize, &(usize, Vec<Cell>))| {
         D::among(&table.columns[*column], parameter, values.len())
     };
-    let below = query.below.map(|(column, limit)| format!("{} < {limit}", column_list(table, &[column])));
-    let filter = Some(list(query.filter.iter().enumerate().map(among).chain(below), " AND "))
+    let within = query.within.as_ref().map(|(column, Range { start, end })| {
+        format!("{0} >= {start} AND {0} < {end}", column_list(table, &[*column]))
+    });
+    let filter = Some(list(query.filter.iter().enumerate().map(among).chain(within), " AND "))
         .filter(|all| !all.is_empty());
     [
         format!("SELECT {selected} FROM {}", table_name(&table.name)),

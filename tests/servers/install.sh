@@ -56,13 +56,12 @@ install_from_conda() {
   export SLUICEGATE_TEST_COMPOSE="$conda_bin/docker-compose"
 }
 
-install_jars() {
-  export SLUICEGATE_TEST_JARS="$PWD/target/jars"
-  if ! cmp -s tests/servers/pom.xml "$SLUICEGATE_TEST_JARS/pom.xml"; then
-    echo "Fetching Apache Kafka, Kafka Connect and Debezium from Maven Central"
-    rm -rf "$SLUICEGATE_TEST_JARS"
-    mvn --quiet --batch-mode --file tests/servers/pom.xml dependency:copy-dependencies \
-      -DoutputDirectory="$SLUICEGATE_TEST_JARS"
-    cp tests/servers/pom.xml "$SLUICEGATE_TEST_JARS"
+# fetch_jars POM FOLDER
+fetch_jars() {
+  if ! cmp -s "$1" "$2/pom.xml"; then
+    echo "Fetching what $1 names from Maven Central"
+    rm -rf "$2"
+    mvn --quiet --batch-mode --file "$1" dependency:copy-dependencies -DoutputDirectory="$2"
+    cp "$1" "$2"
   fi
 }

@@ -21,6 +21,8 @@ pub trait Registry: Send + Sync {
     fn schemas(&self, id: u32) -> Result<Result<Arc<[String]>, String>, Failure>;
 }
 
+type Opened = Result<(Arc<Plan>, Bytes), Unreadable>;
+
 pub struct Plans {
     registry: Option<Arc<dyn Registry>>,
     known: HashMap<u32, Arc<Plan>>,
@@ -32,7 +34,7 @@ impl Plans {
     }
 
     /// The plan and the data, if the bytes are Avro and not JSON.
-    pub fn open(&mut self, bytes: &Bytes) -> Result<Option<Result<(Arc<Plan>, Bytes), Unreadable>>, Failure> {
+    pub fn open(&mut self, bytes: &Bytes) -> Result<Option<Opened>, Failure> {
         if bytes.first() != Some(&0) {
             return Ok(None);
         }

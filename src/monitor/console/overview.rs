@@ -19,10 +19,10 @@ pub async fn page(console: State, Query(Selection { done, .. }): Query<Selection
     let content = html! {
         h1 { "The task is " (badge(status.state.name())) }
         p.facts {
-            span { b { (status.members.len()) } " members" }
-            @if let Some(lag) = status.lag() { span { b { (number(lag)) } " records of lag" } }
-            span { b { (number(status.open_exceptions)) } " open exceptions" }
-            @if status.unpublished > 0 { span { b { (number(status.unpublished)) } " in the outbox" } }
+            span { "Members: " b { (status.members.len()) } }
+            @if let Some(lag) = status.lag() { span { "Lag: " b { (number(lag)) } } }
+            span { "Open exceptions: " b { (number(status.open_exceptions)) } }
+            @if status.unpublished > 0 { span { "In the outbox: " b { (number(status.unpublished)) } } }
         }
         (halts(&status))
         h2 { "Tables" }

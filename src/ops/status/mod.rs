@@ -13,8 +13,6 @@ use serde::Serialize;
 use crate::ledger::Log;
 use crate::model::{Finding, Halt, Origin, named_enum};
 use crate::policy::Action;
-use crate::source::Source;
-use crate::target::Target;
 
 named_enum! {
     #[derive(Default)]
@@ -119,6 +117,7 @@ pub struct PartitionStatus {
     #[serde(flatten)]
     pub position: Origin,
     pub source: Log,
+    /// From the lowest offset that some table still needs.
     pub lag: Option<i64>,
     /// The member that last took it.
     pub owner: String,

@@ -204,7 +204,7 @@ impl Status {
         self.partitions.push(PartitionStatus {
             position,
             source: log,
-            lag: lag_from(cursor.position.offset),
+            lag: lag_from(cursor.lowest()),
             owner,
         });
         for Behind { table, offset, timestamp, .. } in &cursor.behind {

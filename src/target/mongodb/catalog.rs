@@ -46,7 +46,7 @@ pub fn table(name: &TableName, definition: &(Document, Vec<Document>)) -> Table 
         [Column::field(OTHER_FIELDS)].into_iter().chain(columns).collect(),
         Vec::new(),
     );
-    table.version = version(definition);
+    (table.version, table.is_predictable) = (version(definition), true);
     table.is_open =
         schema.get_bool("additionalProperties").unwrap_or(true) || schema.contains_key("patternProperties");
     let is_ordinary =
@@ -75,6 +75,7 @@ pub fn table(name: &TableName, definition: &(Document, Vec<Document>)) -> Table 
             true => table.primary_key = columns,
             // Only a simple index has expressions: the names of its fields.
             false => table.uniques.push(Unique {
+                name: String::new(),
                 columns,
                 plain: is_simple && condition.is_none(),
                 expressions: if is_simple { paths } else { Vec::new() },

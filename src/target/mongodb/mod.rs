@@ -105,11 +105,9 @@ fn matching(query: &Query) -> Document {
         let values: Vec<_> = cells.iter().filter_map(|cell| values::to_bson(cell, column).ok()).collect();
         filter.insert(&column.name, doc! { "$in": values });
     }
-    filter.extend(
-        query
-            .below
-            .map(|(column, limit)| (query.table.columns[column].name.clone(), doc! { "$lt": limit }.into())),
-    );
+    filter.extend(query.within.as_ref().map(|(column, range)| {
+        (query.table.columns[*column].name.clone(), doc! { "$gte": range.start, "$lt": range.end }.into())
+    }));
     doc! { "$match": filter }
 }
 

@@ -3,7 +3,7 @@
 use tokio_postgres::types::Type as Parameter;
 use tokio_postgres::{Client, Error, Row};
 
-use crate::model::{Case, Column, Relation, Table, TableName, Type, Unique, Zone, time};
+use crate::model::{Case, Check, Column, Relation, Table, TableName, Type, Unique, Zone, time};
 
 const TABLES: &str = "
     SELECT nullif(n.nspname, current_schema())::text, c.relname::text
@@ -17,7 +17,7 @@ const VERSIONS: &str = "
         (SELECT sum(xmin::text::bigint) FROM pg_index WHERE indrelid = c.oid),
         (SELECT sum(xmin::text::bigint) FROM pg_constraint WHERE conrelid = c.oid),
         (SELECT sum(xmin::text::bigint) FROM pg_trigger WHERE tgrelid = c.oid),
-        (SELECT sum(xmin::text::bigint) FROM pg_enum)))
+        c.relhasrules, c.relhassubclass, (SELECT sum(xmin::text::bigint) FROM pg_enum)))
     FROM unnest($1, $2) WITH ORDINALITY AS wanted(schema, name, n)
     LEFT JOIN pg_namespace s ON s.nspname = coalesce(wanted.schema::name, current_schema())
     LEFT JOIN pg_class c ON c.relnamespace = s.oid AND c.relname = wanted.name::name AND c.relkind IN ('r', 'p')
@@ -44,8 +44,11 @@ const COLUMNS: &str = "
     ORDER BY u.attnum, u.depth DESC";
 
 const UNIQUES: &str = "
-    SELECT indisprimary AS is_primary, NOT indimmediate AS deferrable, pg_get_expr(indpred, indrelid) AS condition,
-           indexprs IS NULL AND indpred IS NULL AND indisvalid AS plain, (indkey::int2[])[0:indnkeyatts - 1] AS parts,
+    SELECT (SELECT relname::text FROM pg_class WHERE oid = indexrelid) AS name,
+           indisprimary AS is_primary, NOT indimmediate AS deferrable, pg_get_expr(indpred, indrelid) AS condition,
+           indexprs IS NULL AND indpred IS NULL AND indisvalid AND NOT EXISTS (
+               SELECT FROM unnest(indkey::int2[], indcollation::oid[]) AS part(number, its_collation)
+               JOIN pg_attribute ON attrelid = $1 AND attnum = number WHERE attcollation <> its_collation) AS plain, (indkey::int2[])[0:indnkeyatts - 1] AS parts,
            ARRAY(SELECT refobjsubid::int2 FROM pg_depend
                  WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND refobjid = indrelid) AS read,
            ARRAY(SELECT pg_get_indexdef(indexrelid, n, true) FROM generate_series(1, indnkeyatts) n) AS expressions
@@ -57,6 +60,22 @@ const CONSTRAINTS: &str = "
     FROM pg_constraint k LEFT JOIN pg_class parent ON parent.oid = k.confrelid
     LEFT JOIN pg_namespace n ON n.oid = parent.relnamespace
     WHERE k.conrelid = $1 ORDER BY k.oid";
+
+/// A function of the user's may read other rows, and a value that is sent has no column's collation.
+const CHECKS: &str = "
+    SELECT conname::text AS name, conkey AS columns, pg_get_expr(conbin, conrelid) AS condition
+    FROM pg_constraint k WHERE conrelid = $1 AND contype = 'c' AND 0 < ALL(conkey) AND pg_get_constraintdef(oid) !~ 'NOT ENFORCED'
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_constraint'::regclass AND objid = k.oid
+                      AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass))
+      AND NOT EXISTS (SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1 AND attnum = ANY(conkey)
+                      AND (attcollation <> typcollation OR attgenerated <> ''))
+    ORDER BY conname";
+
+/// The triggers of foreign keys are internal. A partition may have its own.
+const IS_PREDICTABLE: &str = "
+    SELECT relkind = 'r' AND NOT relhasrules AND NOT relhassubclass
+           AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal)
+    FROM pg_class WHERE oid = $1";
 
 /// Both ways: a table that refers to itself has a row for each.
 const RELATIONS: &str = "
@@ -127,8 +146,14 @@ pub async fn describe(client: &Client, name: &TableName) -> Result<Option<Table>
     let identity = identify(client, &[name]).await?.remove(0);
     let Some(oid) = identity.get::<_, Option<u32>>(0) else { return Ok(None) };
     let ask = |sql| async move { client.query_typed(sql, &[(&oid, Parameter::OID)]).await };
-    let (columns, uniques, constraints, relations) =
-        tokio::try_join!(ask(COLUMNS), ask(UNIQUES), ask(CONSTRAINTS), ask(RELATIONS))?;
+    let (columns, uniques, constraints, relations, checks, predictable) = tokio::try_join!(
+        ask(COLUMNS),
+        ask(UNIQUES),
+        ask(CONSTRAINTS),
+        ask(RELATIONS),
+        ask(CHECKS),
+        ask(IS_PREDICTABLE)
+    )?;
     let indexes = |numbers: Vec<i16>| -> Vec<usize> {
         let index = |number| columns.iter().position(|column| column.get::<_, i16>("attnum") == number);
         numbers.into_iter().filter_map(index).collect()
@@ -136,6 +161,13 @@ pub async fn describe(client: &Client, name: &TableName) -> Result<Option<Table>
 
     let mut table = Table::new(name.clone(), columns.iter().map(column).collect(), Vec::new());
     table.version = identity.get(1);
+    table.is_predictable = predictable.first().is_some_and(|row| row.get(0));
+    let check = |row: &Row| Check {
+        name: row.get("name"),
+        columns: indexes(row.get("columns")),
+        condition: row.get("condition"),
+    };
+    table.checks = checks.iter().map(check).collect();
     for row in uniques {
         let mut columns = indexes(row.get("parts"));
         if row.get("is_primary") {
@@ -148,6 +180,7 @@ pub async fn describe(client: &Client, name: &TableName) -> Result<Option<Table>
         }
         let (expressions, condition) = (row.get("expressions"), row.get("condition"));
         table.uniques.push(Unique {
+            name: row.get("name"),
             columns,
             expressions,
             condition,

@@ -1,6 +1,6 @@
-//! PostgreSQL's share of the SQL. Values travel as text, one array for each column.
+//! PostgreSQL's share of the SQL. Values travel in one array for each column.
 
-use crate::model::{Column, Table, Type, Unique, Zone};
+use crate::model::{Check, Column, Table, Type, Unique, Zone};
 use crate::target::sql::{self, list, quote};
 
 pub struct Dialect;
@@ -105,6 +105,20 @@ pub fn screen(table: &Table, unique: &Unique, key: &[usize], columns: &[usize]) 
                         FROM sluicegate_claims WHERE ROW({names}) IS NOT NULL) AS claim
          WHERE owner <> earlier",
         sql::table_name(&table.name)
+    )
+}
+
+/// Yields the number of each row that breaks it.
+pub fn breaking(table: &Table, check: &Check) -> String {
+    let source = <Dialect as sql::Dialect>::row_source(check.columns.len()).unwrap_or_default();
+    let columns = check.columns.iter().map(|index| &table.columns[*index]).enumerate();
+    let sent = list(
+        columns.map(|(n, column)| format!("s.c{n}::{} AS {}", column.declared, quote(&column.name))),
+        ", ",
+    );
+    format!(
+        "SELECT sluicegate_n FROM (SELECT s.n AS sluicegate_n, {sent} FROM {source}) AS s WHERE NOT ({})",
+        check.condition
     )
 }
 

@@ -6,6 +6,24 @@ use tokio_postgres::Error;
 use tokio_postgres::error::DbError;
 
 use crate::model::{Class, Failure, Fault, Need, Step, Table};
+use crate::target::Constraints;
+
+const TAKEN: &str = "another row has the same value in the unique key";
+const BROKEN: &str = "the row breaks the constraint";
+
+/// The refusal that a write would get.
+pub fn breach(table: &Table, constraints: Constraints, name: &str) -> Box<Fault> {
+    let (code, what, need) = match constraints {
+        Constraints::Checks => ("23514", BROKEN, None),
+        Constraints::Uniques => ("23505", TAKEN, Some(Need::FreeValue)),
+    };
+    let column = table
+        .constraint_columns
+        .iter()
+        .find(|(own, _)| own == name)
+        .map(|(_, column)| table.columns[*column].name.clone());
+    Fault { need, column, ..Fault::new(Class::Data, Step::Write, code, format!("{what} `{name}`")) }.into()
+}
 
 /// For statements that carry no rows.
 pub fn failure(error: Error) -> Failure {
@@ -74,10 +92,8 @@ fn fault(error: &DbError) -> Option<Fault> {
         "22001" | "22003" | "54000" => (Class::Truncation, "a value is too large for the target".into()),
         "23502" => (Class::Data, "a NOT NULL column would be NULL".into()),
         "23503" | "23001" => (Class::Data, format!("the change breaks the foreign key{constraint}")),
-        "23505" => (Class::Data, format!("another row has the same value in the unique key{constraint}")),
-        _ if code.starts_with("23") || code == "44000" => {
-            (Class::Data, format!("the row breaks the constraint{constraint}"))
-        }
+        "23505" => (Class::Data, format!("{TAKEN}{constraint}")),
+        _ if code.starts_with("23") || code == "44000" => (Class::Data, format!("{BROKEN}{constraint}")),
         _ if code.starts_with("22") || code == "54001" || is_unreadable => {
             (Class::Data, "the target cannot take one of the values".into())
         }

@@ -1,6 +1,7 @@
 //! PostgreSQL: COPY for inserts, and one statement over arrays for anything else.
 
 mod address;
+mod array;
 mod binary;
 mod catalog;
 mod dialect;
@@ -17,11 +18,11 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{self, ToSql};
 
 use super::{Capabilities, Find, Query, Result, Rows, Target, Undone, Write, sql};
-use crate::model::{Cell, Failure, Fault, Row, Table, TableName, Type};
-use crate::target::{Alteration, ddl_refusal};
+use crate::model::{Cell, Failure, Fault, Row, Table, TableName, Type, Unique};
+use crate::target::{Alteration, Constraints, ddl_refusal};
+use array::Array;
 use dialect::Dialect;
 use errors::{failure, refusal};
-use text::TextArray;
 
 pub use address::Address;
 
@@ -31,7 +32,7 @@ const COPY_PIECE_BYTES: usize = 64 * 1024;
 /// Settings are made for each transaction, since a pooler may swap the session between two.
 /// A wait for a lock ends as an outage, which makes it visible and lets frozen members be evicted.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED; \
-                     SET LOCAL lock_timeout = '3s'; SET LOCAL jit = off";
+                     SET LOCAL lock_timeout = '3s'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1";
 
 /// `IF NOT EXISTS` alone fails when two sessions say it at once.
 const DDL_LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('sluicegate'));";
@@ -97,29 +98,45 @@ impl Postgres {
 
     async fn copy(&self, table: &Table, rows: &Rows<'_>) -> std::result::Result<u64, tokio_postgres::Error> {
         let (name, columns) = (sql::table_name(&table.name), sql::column_list(table, &rows.columns));
-        let (format, pieces) = match binary::copy_data(table, rows) {
-            Some(pieces) => ("binary", pieces),
-            None => ("text", text::copy_data(rows)),
+        let binary = binary::Columns::of(table, rows);
+        let (format, start, end) = if binary.is_some() {
+            ("binary", binary::HEADER, binary::TRAILER)
+        } else {
+            ("text", &[][..], &[][..])
         };
-        let statement = format!("COPY {name} ({columns}) FROM STDIN (FORMAT {format})");
-        let mut sink = pin!(self.client.copy_in(&statement).await?);
-        for piece in pieces {
-            sink.feed(piece).await?;
+        let mut sink = pin!(
+            self.client.copy_in(&format!("COPY {name} ({columns}) FROM STDIN (FORMAT {format})")).await?
+        );
+        let (mut piece, mut line) = (start.to_vec(), String::new());
+        for row in &rows.rows {
+            match &binary {
+                Some(columns) => columns.put_row(row, &mut piece),
+                None => text::put_row(row, &rows.columns, &mut line, &mut piece),
+            }
+            if piece.len() >= COPY_PIECE_BYTES {
+                sink.send(Bytes::from(std::mem::replace(
+                    &mut piece,
+                    Vec::with_capacity(COPY_PIECE_BYTES + 1024),
+                )))
+                .await?;
+            }
         }
+        sink.feed([&piece, end].concat().into()).await?;
         sink.finish().await
     }
 
     async fn execute(
         &self,
+        table: &Table,
         sql: &str,
         sets: &[&Rows<'_>],
     ) -> std::result::Result<u64, tokio_postgres::Error> {
-        self.client.execute_typed(sql, &parameters(&arrays(sets))).await
+        self.client.execute_typed(sql, &parameters(&array::of_rows(table, sets))).await
     }
 
     /// Runs a query that yields numbers of rows, and returns their indexes.
     async fn indexes(&self, table: &Table, sql: &str, rows: &Rows<'_>) -> Result<Vec<usize>> {
-        let found = self.client.query_typed(sql, &parameters(&arrays(&[rows]))).await;
+        let found = self.client.query_typed(sql, &parameters(&array::of_rows(table, &[rows]))).await;
         let found = found.map_err(|error| refusal(error, table))?;
         Ok(found.iter().map(|row| row.get::<_, i64>(0) as usize - 1).collect())
     }
@@ -130,8 +147,11 @@ impl Postgres {
         counting: bool,
         mut each: impl FnMut(Row, &tokio_postgres::Row) + Send,
     ) -> std::result::Result<(), tokio_postgres::Error> {
-        let arrays: Vec<_> =
-            query.filter.iter().map(|(_, values)| TextArray(values.iter().collect())).collect();
+        let arrays: Vec<_> = query
+            .filter
+            .iter()
+            .map(|(column, values)| Array::new(&query.table.columns[*column], values.iter()))
+            .collect();
         let sql = sql::select::<Dialect>(query, counting);
         let mut results = pin!(self.client.query_typed_raw(&sql, parameters(&arrays)).await?);
         while let Some(result) = results.try_next().await? {
@@ -151,27 +171,8 @@ impl Postgres {
     }
 }
 
-/// `None` if `write` gives that for any row.
-fn in_pieces(rows: &Rows, mut write: impl FnMut(&[Cell], &mut Vec<u8>) -> Option<()>) -> Option<Vec<Bytes>> {
-    let (mut pieces, mut piece) = (Vec::new(), Vec::new());
-    for row in &rows.rows {
-        if piece.len() >= COPY_PIECE_BYTES {
-            pieces.push(std::mem::replace(&mut piece, Vec::with_capacity(COPY_PIECE_BYTES + 1024)).into());
-        }
-        write(row, &mut piece)?;
-    }
-    pieces.push(piece.into());
-    Some(pieces)
-}
-
-/// One array for each column of each set.
-fn arrays<'a>(sets: &[&Rows<'a>]) -> Vec<TextArray<'a>> {
-    let array = |set: &Rows<'a>, column: usize| TextArray(set.rows.iter().map(|row| &row[column]).collect());
-    sets.iter().flat_map(|set| set.columns.iter().map(move |column| array(set, *column))).collect()
-}
-
-fn parameters<'a>(arrays: &'a [TextArray<'a>]) -> Vec<(&'a (dyn ToSql + Sync), types::Type)> {
-    arrays.iter().map(|array| (array as _, types::Type::TEXT_ARRAY)).collect()
+fn parameters(arrays: &[Array]) -> Vec<(&(dyn ToSql + Sync), types::Type)> {
+    arrays.iter().map(|array| (array as _, array.kind.clone())).collect()
 }
 
 #[async_trait]
@@ -270,12 +271,52 @@ impl Target for Postgres {
         Ok(suspects)
     }
 
+    async fn breaches(
+        &mut self,
+        table: &Table,
+        constraints: Constraints,
+        rows: &[&[Cell]],
+    ) -> Result<Vec<(usize, Box<Fault>)>> {
+        let taken =
+            |unique: &Unique| sql::find::<Dialect>(table, &Find::all(Rows::new(unique.columns.clone(), &[])));
+        let queries: Vec<_> = match constraints {
+            _ if !table.is_predictable => Vec::new(),
+            Constraints::Checks => table
+                .checks
+                .iter()
+                .map(|check| (&check.name, &check.columns, dialect::breaking(table, check)))
+                .collect(),
+            Constraints::Uniques => {
+                let immediate = table.uniques.iter().filter(|unique| unique.plain && !unique.deferrable);
+                immediate.map(|unique| (&unique.name, &unique.columns, taken(unique))).collect()
+            }
+        };
+        let mut breaches = Vec::new();
+        for (name, columns, sql) in queries {
+            let whole = rows
+                .iter()
+                .enumerate()
+                .filter(|(_, row)| columns.iter().all(|column| row[*column].is_given()));
+            let (places, rows): (Vec<_>, _) = whole.unzip();
+            let (found, fault) = (
+                self.indexes(table, &sql, &Rows { columns: columns.clone(), rows }).await?,
+                errors::breach(table, constraints, name),
+            );
+            breaches.extend(found.into_iter().map(|index| (places[index], fault.clone())));
+        }
+        Ok(breaches)
+    }
+
     async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64> {
         let written = match write {
             Write::Insert(rows) if rows.columns.is_empty() => {
                 let (name, count) = (sql::table_name(&table.name), rows.rows.len());
-                self.execute(&format!("INSERT INTO {name} SELECT FROM generate_series(1, {count})"), &[])
-                    .await
+                self.execute(
+                    table,
+                    &format!("INSERT INTO {name} SELECT FROM generate_series(1, {count})"),
+                    &[],
+                )
+                .await
             }
             // COPY is prepared first, and a pooler keeps two steps on one session only within a transaction.
             Write::Insert(_) if !self.is_in_transaction => {
@@ -291,10 +332,12 @@ impl Target for Postgres {
                 copied => copied,
             },
             Write::Update { find, set } => {
-                self.execute(&sql::update::<Dialect>(table, find, set), &[set, &find.by]).await
+                self.execute(table, &sql::update::<Dialect>(table, find, set), &[set, &find.by]).await
             }
-            Write::Delete(find) => self.execute(&sql::delete::<Dialect>(table, find), &[&find.by]).await,
-            Write::DeleteAll => self.execute(&sql::delete_all(table), &[]).await,
+            Write::Delete(find) => {
+                self.execute(table, &sql::delete::<Dialect>(table, find), &[&find.by]).await
+            }
+            Write::DeleteAll => self.execute(table, &sql::delete_all(table), &[]).await,
         };
         written.map_err(|error| refusal(error, table))
     }

@@ -9,6 +9,7 @@ const TABLES: &str =
     "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\'";
 const COLUMNS: &str = r#"SELECT name, type, "notnull", hidden, pk FROM pragma_table_xinfo(?) ORDER BY cid"#;
 const UNIQUES: &str = r#"SELECT name, origin = 'pk', partial FROM pragma_index_list(?) WHERE "unique""#;
+const TRIGGERS: &str = "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE";
 const INDEX_PARTS: &str = "SELECT cid, coll = 'NOCASE' COLLATE NOCASE FROM pragma_index_xinfo(?) WHERE key";
 /// A row for each column of each foreign key. One that names no column in its parent means the primary key.
 const RELATIONS: &str = r#"
@@ -38,6 +39,7 @@ pub fn describe(connection: &Connection, name: &TableName) -> Result<Option<Tabl
     let mut table =
         Table::new(name.clone(), columns.into_iter().map(|(column, _)| column).collect(), primary_key);
     table.version = version;
+    table.is_predictable = rows(connection, TRIGGERS, &name.name, |_| Ok(()))?.is_empty();
     let parts = rows(connection, RELATIONS, &name.name, |row| {
         <(String, String, i64, bool, String, String)>::try_from(row)
     })?;

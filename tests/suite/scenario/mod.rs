@@ -11,7 +11,9 @@ use crate::support::database::Database;
 use crate::support::memory::Memory;
 use crate::support::sqlite::Sqlite;
 
-const BATCH_SIZES: [u64; 4] = [1, 2, 3, 10_000];
+const BATCH_SIZES: &[u64] = &[1, 2, 3, 10_000];
+/// Each play on a server costs a schema and a ledger.
+pub const BATCH_SIZES_ON_A_SERVER: &[u64] = &[2, 10_000];
 /// A scenario may need only what some target can do, so that none is passed over everywhere.
 const NEEDS: &[&str] = &[
     "postgres",
@@ -30,7 +32,7 @@ const NEEDS: &[&str] = &[
     "short-names",
 ];
 
-pub fn run_all<D: Database>(new_database: impl Fn() -> D) {
+pub fn run_all<D: Database>(batch_sizes: &[u64], new_database: impl Fn() -> D) {
     let (wanted, abilities) = (std::env::var("SCENARIO").unwrap_or_default(), new_database().abilities());
     let (mut played, mut failed) = (0, Vec::new());
     for script in script::all().iter().filter(|script| script.title.contains(&wanted)) {
@@ -38,7 +40,11 @@ pub fn run_all<D: Database>(new_database: impl Fn() -> D) {
         if !script.needs.iter().all(|need| abilities.contains(&&**need)) {
             continue;
         }
-        let sizes = if script.sets_batch_size() { vec![None] } else { BATCH_SIZES.map(Some).into() };
+        let sizes = if script.sets_batch_size() {
+            vec![None]
+        } else {
+            batch_sizes.iter().copied().map(Some).collect()
+        };
         played += 1;
         let fails = |size: &Option<u64>| {
             catch_unwind(AssertUnwindSafe(|| play::play(script, &mut new_database(), *size))).is_err()
@@ -53,10 +59,10 @@ pub fn run_all<D: Database>(new_database: impl Fn() -> D) {
 
 #[test]
 fn scenarios_in_memory() {
-    run_all(Memory::default);
+    run_all(BATCH_SIZES, Memory::default);
 }
 
 #[test]
 fn scenarios_on_sqlite() {
-    run_all(Sqlite::new);
+    run_all(BATCH_SIZES, Sqlite::new);
 }

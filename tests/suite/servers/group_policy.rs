@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::support::rig::{Member, Rig, event, item};
-use super::support::{eventually, have_machine, kafka, share_machine};
+use super::support::{eventually, have_machine, share_machine};
 use crate::support::assert_says;
 use crate::support::records::Sent;
 
@@ -235,7 +235,7 @@ fn a_stop_still_holds_when_the_target_is_restored_to_before_it() {
     rig.task.call("run --until-idle").exits(0);
     rig.database.execute("CREATE TABLE backup AS SELECT * FROM sluicegate_tasks");
     rig.task.call("stop").exits(0);
-    eventually("the stop is announced", || kafka::read(&format!("{}.control", rig.task.name)).len() == 2);
+    eventually("the stop is announced", || rig.control_events("stop_task").len() == 1);
     rig.database.execute("DELETE FROM sluicegate_tasks; INSERT INTO sluicegate_tasks SELECT * FROM backup");
     rig.send([event(0)]);
     rig.task.call("run --until-idle").exits(3);

@@ -13,7 +13,7 @@ use crate::{one_at_a_time, recovery, scenario};
 #[test]
 fn scenarios_and_properties_on_mongodb() {
     let (_machine, database) = (share_machine(), MongoDb::new());
-    scenario::run_all(|| database.emptied());
+    scenario::run_all(scenario::BATCH_SIZES_ON_A_SERVER, || database.emptied());
     one_at_a_time::holds(one_at_a_time::seeds(20), || database.emptied());
     recovery::ends_equal(one_at_a_time::seeds(10), || database.emptied());
 }

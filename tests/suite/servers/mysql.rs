@@ -12,7 +12,7 @@ use crate::{one_at_a_time, recovery, scenario};
 
 fn holds_to_the_scenarios_and_the_model(server: &'static str) {
     let (_machine, database) = (share_machine(), MySql::new(server));
-    scenario::run_all(|| database.emptied());
+    scenario::run_all(scenario::BATCH_SIZES_ON_A_SERVER, || database.emptied());
     one_at_a_time::holds(one_at_a_time::seeds(20), || database.emptied());
     recovery::ends_equal(one_at_a_time::seeds(10), || database.emptied());
 }
@@ -77,7 +77,7 @@ fn long_bytes_arrive_whole_and_a_float_with_a_scale_is_never_rounded() {
     for server in [MYSQL, MARIADB] {
         let mut database = MySql::new(server);
         database.execute("CREATE TABLE items (id int PRIMARY KEY, b longblob, f float(12,2)); INSERT INTO items (id) VALUES (1), (2), (3)");
-        let task = Task::new(&database, "");
+        let task = Task::new(&database, "source: { same_types_as_target: true }");
         let change = |(id, length, f)| {
             Sent::change("u", "items", json!({"id": id, "b": "AAAA".repeat(length), "f": f}))
         };

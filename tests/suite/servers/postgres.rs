@@ -22,7 +22,7 @@ fn faults(task: &Task) -> Vec<String> {
 #[test]
 fn scenarios_on_postgres() {
     let _machine = share_machine();
-    scenario::run_all(Postgres::new);
+    scenario::run_all(scenario::BATCH_SIZES_ON_A_SERVER, Postgres::new);
 }
 
 #[test]

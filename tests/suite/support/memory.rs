@@ -56,6 +56,7 @@ impl Database for Memory {
             .iter()
             .map(|c| Column { nullable: !c.has("not-null"), ..Column::new(&c.name, kind(&c.kind), &c.kind) });
         let mut table = Table::new(TableName::bare(&spec.name), columns.collect(), spec.flagged("key"));
+        table.is_predictable = true;
         let unique = |column| Unique { columns: vec![column], plain: true, ..Unique::default() };
         table.uniques = spec.flagged("unique").into_iter().map(unique).collect();
         table.version = super::unique_name();
@@ -191,10 +192,13 @@ impl Stored {
 
     fn select(&self, query: &Query) -> Vec<Row> {
         let passes = |row: &&Row| query.filter.iter().all(|(column, values)| values.contains(&row[*column]));
-        let is_below = |row: &&Row| {
-            query.below.is_none_or(|(column, limit)| row[column].as_int().is_some_and(|n| n < limit))
+        let is_within = |row: &&Row| {
+            query
+                .within
+                .as_ref()
+                .is_none_or(|(column, range)| row[*column].as_int().is_some_and(|n| range.contains(&n)))
         };
-        let mut rows: Vec<_> = self.rows.iter().filter(passes).filter(is_below).collect();
+        let mut rows: Vec<_> = self.rows.iter().filter(passes).filter(is_within).collect();
         rows.sort_by_cached_key(|row| {
             query.order.iter().map(|c| (row[*c].as_int(), row[*c].to_text())).collect::<Vec<_>>()
         });

@@ -42,8 +42,12 @@ impl Registry {
     pub fn register(&self, id: u32, subject: &str, schema: &Value, references: &[&str]) {
         let references: Vec<_> =
             references.iter().map(|name| json!({"name": name, "subject": name, "version": 1})).collect();
-        let answer = json!({"id": id, "schema": schema.to_string(), "references": references});
-        let paths = [format!("/schemas/ids/{id}"), format!("/subjects/{subject}/versions/1")];
+        let answer = json!({"id": id, "version": 1, "schema": schema.to_string(), "references": references});
+        let paths = [
+            format!("/schemas/ids/{id}"),
+            format!("/subjects/{subject}/versions/1"),
+            format!("/subjects/{subject}"),
+        ];
         self.state.lock().unwrap().answers.extend(paths.map(|path| (path, answer.clone())));
     }
 
@@ -54,11 +58,12 @@ impl Registry {
 }
 
 fn answer(mut stream: impl Read + Write, state: &Mutex<State>) {
-    let request: Vec<_> = BufReader::new(&mut stream)
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty())
-        .collect();
+    let mut reader = BufReader::new(&mut stream);
+    let request: Vec<_> =
+        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let length =
+        request.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    _ = reader.read_exact(&mut vec![0; length.unwrap_or(0)]);
     let Some(path) = request.first().and_then(|line| line.split([' ', '?']).nth(1)) else { return };
     let mut state = state.lock().unwrap();
     state.requests += 1;

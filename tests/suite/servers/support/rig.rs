@@ -1,7 +1,7 @@
 //! A task on real Kafka and PostgreSQL, and its members as processes.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 

@@ -1,0 +1,76 @@
+use std::cell::RefCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+
+use rusqlite::Connection;
+use rusqlite::types::Value as Stored;
+
+use super::{Database, Prepared};
+use crate::model::{Kind, Statement, Value, Workload};
+
+pub struct Sqlite {
+    folder: tempfile::TempDir,
+    connection: Rc<RefCell<Connection>>,
+}
+
+impl Sqlite {
+    pub fn new() -> Self {
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            connection: Rc::new(Connection::open_in_memory().unwrap().into()),
+        }
+    }
+}
+
+impl Database for Sqlite {
+    fn url(&self) -> String {
+        format!("sqlite://{}/target.db", self.folder.path().display())
+    }
+
+    fn create(&self, workload: &Workload) {
+        let path = self.folder.path().join("target.db");
+        _ = std::fs::remove_file(&path);
+        self.connection.replace(Connection::open(path).unwrap());
+        self.connection.borrow().execute_batch(&workload.tables[0].create()).unwrap();
+    }
+
+    /// Only inserts are measured here, by one prepared statement.
+    fn prepare(&self, batch: &[Statement]) -> Prepared {
+        let [(table, 'c', rows)] = batch else { unreachable!("they are inserts into one table") };
+        let stored = |(value, (_, kind)): (&Value, &(String, Kind))| match kind {
+            Kind::Int | Kind::Long | Kind::Bool => Stored::Integer(value.number()),
+            Kind::Cents => Stored::Real(value.number() as f64 / 100.0),
+            _ => Stored::Text(value.text(*kind)),
+        };
+        let rows: Vec<Vec<_>> =
+            rows.iter().map(|row| row.iter().zip(&table.columns).map(stored).collect()).collect();
+        let (sql, connection) = (
+            format!("INSERT INTO {} VALUES ({})", table.name, table.list(|_, _| "?".into())),
+            self.connection.clone(),
+        );
+        Box::new(move || {
+            let connection = connection.borrow();
+            let (transaction, mut insert) =
+                (connection.unchecked_transaction().unwrap(), connection.prepare_cached(&sql).unwrap());
+            rows.iter().for_each(|row| _ = insert.execute(rusqlite::params_from_iter(row)).unwrap());
+            transaction.commit().unwrap();
+        })
+    }
+
+    fn digest(&self, workload: &Workload) -> String {
+        let (table, connection, mut hasher) =
+            (&workload.tables[0], self.connection.borrow(), DefaultHasher::new());
+        let sql = format!(
+            "SELECT json_array({}) FROM {} ORDER BY id",
+            table.list(|name, _| name.into()),
+            table.name
+        );
+        connection
+            .prepare(&sql)
+            .unwrap()
+            .query_map([], |row| row.get::<_, String>(0))
+            .unwrap()
+            .for_each(|row| row.unwrap().hash(&mut hasher));
+        hasher.finish().to_string()
+    }
+}
