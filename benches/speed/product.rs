@@ -32,7 +32,8 @@ impl Task {
         database.create(workload);
         // A task that begins on filled tables takes its backlog as upserts, and would look for no conflicts.
         if !workload.initial.is_empty() {
-            task.configure(url, &Stream::empty(&workload.tables[..1], 1, stream.form), "");
+            let nothing = Stream::empty(&workload.tables[..1], 1, stream.form);
+            task.configure(url, &nothing, "");
             task.time(&["run", "--until-idle"]);
         }
         task.configure(url, stream, &workload.settings);

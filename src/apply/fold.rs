@@ -50,9 +50,19 @@ struct Fold<'a, 'b> {
 
 /// Folds from the books' next item up to `end` at most, and enters the outcomes in the books.
 pub fn fold<'a>(job: &'a Job<'a>, end: usize, findings: &Findings, books: &mut Books<'a>) -> Plan {
-    let expected = if findings.suspects.is_empty() { (end - books.next()).min(1024) } else { 0 };
+    let expected = if findings.suspects.is_empty() {
+        (end - books.next()).min(if books.next() == 0 { 16_384 } else { 256 })
+    } else {
+        0
+    };
     let nets = HashMap::with_capacity_and_hasher(expected, Default::default());
-    let mut fold = Fold { job, findings, books, plan: Plan::default(), nets };
+    let mut fold = Fold {
+        job,
+        findings,
+        books,
+        plan: Plan { nets: Vec::with_capacity(expected), ..Plan::default() },
+        nets,
+    };
     while fold.books.next() < end && !fold.books.is_stopped() {
         let item = fold.books.next();
         let is_alone = findings.suspects.contains(&item) || matches!(job.items[item].work, Work::Truncate);

@@ -1,6 +1,7 @@
 //! Which row a change is about.
 
 use std::cell::RefCell;
+use std::num::NonZeroU128;
 
 use sha2::{Digest, Sha256};
 
@@ -10,7 +11,7 @@ use crate::model::{Case, Cell, Table, Type, decimal, fingerprint};
 /// A row's key, or the whole row where there is none: the text itself if that is short, else its hash.
 /// It goes by text so that it stays the same when a column is widened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Identity(u128);
+pub struct Identity(NonZeroU128);
 
 thread_local! {
     static TEXT: RefCell<String> = const { RefCell::new(String::new()) };
@@ -43,13 +44,13 @@ impl Identity {
             } else {
                 bytes.copy_from_slice(&Sha256::digest(text.as_bytes())[..16]);
             }
-            Some(Self(u128::from_be_bytes(bytes)))
+            Some(Self(NonZeroU128::MIN | u128::from_be_bytes(bytes)))
         })
     }
 
     /// What the ledger indexes exceptions by.
     pub fn stored(self) -> i64 {
-        fingerprint([&self.0.to_be_bytes()[..]])
+        fingerprint([&self.0.get().to_be_bytes()[..]])
     }
 }
 

@@ -30,7 +30,9 @@ pub struct Recipes(Arc<Mutex<Arc<Vec<Recipe>>>>);
 pub struct Prefitter {
     shared: Recipes,
     seen: Arc<Vec<Recipe>>,
-    own: HashMap<(Arc<str>, Arc<SourceTable>), Recipe>,
+    own: Vec<Recipe>,
+    places: HashMap<(Arc<str>, Arc<SourceTable>), usize>,
+    last: usize,
 }
 
 impl Prefit {
@@ -69,9 +71,11 @@ impl Prefitter {
     pub fn refresh(&mut self) {
         let published = self.shared.0.lock().expect("never poisoned").clone();
         if !Arc::ptr_eq(&published, &self.seen) {
-            self.own = published
+            self.own = published.to_vec();
+            self.places = published
                 .iter()
-                .map(|recipe| ((recipe.route.topic.clone(), recipe.route.source.clone()), recipe.clone()))
+                .map(|recipe| (recipe.route.topic.clone(), recipe.route.source.clone()))
+                .zip(0..)
                 .collect();
             self.seen = published;
         }
@@ -79,8 +83,15 @@ impl Prefitter {
 
     pub fn fit(&mut self, entry: &Entry) -> Option<Prefit> {
         let change = entry.change().filter(|change| change.operation != Operation::Truncate)?;
-        let Recipe { index, route, destination } =
-            self.own.get_mut(&(entry.record.origin.partition.topic.clone(), change.table.clone()?))?;
+        let (topic, table) = (&entry.record.origin.partition.topic, change.table.as_ref()?);
+        if !self
+            .own
+            .get(self.last)
+            .is_some_and(|last| last.route.source == *table && last.route.topic == *topic)
+        {
+            self.last = *self.places.get(&(topic.clone(), table.clone()))?;
+        }
+        let Recipe { index, route, destination } = &mut self.own[self.last];
         Some(Prefit {
             route: *index,
             stamp: destination.stamp,

@@ -1,5 +1,6 @@
 //! What came of a batch, for the pipeline to commit and announce.
 
+use crate::apply::Item;
 use crate::model::Operation;
 use std::collections::BTreeMap;
 
@@ -129,19 +130,29 @@ pub fn compile(job: &Job, books: &Books, verdict: Verdict) -> (Report, Vec<Known
 fn tally(job: &Job, books: &Books, report: &mut Report) -> Vec<KnownRoute> {
     let mut tallies = HashMap::<(usize, i32), ([u64; Outcome::ALL.len()], usize)>::default();
     let mut by_operation = HashMap::<_, u64>::default();
-    for (index, (item, outcome)) in job.items.iter().zip(&books.outcomes).enumerate() {
-        let record = &item.entry.record;
-        let (tally, last) = tallies.entry((item.route, record.origin.partition.index)).or_default();
-        tally[*outcome as usize] += 1;
+    let kind = |item: &Item| {
+        (
+            item.route,
+            item.entry.record.origin.partition.index,
+            item.entry.change().map(|change| change.operation),
+        )
+    };
+    let mut next = 0;
+    while let Some(outcome) = books.outcomes.get(next) {
+        let (index, item) = (next, &job.items[next]);
+        let ((route, partition, operation), record) = (kind(item), &item.entry.record);
+        let rest = job.items[index..].iter().zip(&books.outcomes[index..]);
+        let alike = rest
+            .take_while(|(other, its)| *its == outcome && kind(other) == (route, partition, operation))
+            .count();
+        next += alike;
+        let (tally, last) = tallies.entry((route, partition)).or_default();
+        tally[*outcome as usize] += alike as u64;
         *last = index;
-        *by_operation
-            .entry((
-                job.routes[item.route].destination,
-                item.entry.change().map(|change| change.operation),
-                *outcome,
-            ))
-            .or_default() += 1;
-        if *outcome == Outcome::Deferred && tally[*outcome as usize] == 1 && item.parked.is_none() {
+        *by_operation.entry((job.routes[route].destination, operation, *outcome)).or_default() +=
+            alike as u64;
+        if *outcome == Outcome::Deferred && tally[*outcome as usize] == alike as u64 && item.parked.is_none()
+        {
             let (source, table) = ((*job.route(index).source).clone(), job.destination(index).label.clone());
             let is_early = books
                 .fell_behind

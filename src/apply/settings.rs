@@ -23,6 +23,8 @@ pub struct ApplySettings {
     /// How long a batch waits for more records when there are none to be read.
     pub batch_wait: Period,
     pub bulk_size: Option<Count>,
+    /// Threads that decode.
+    pub decoders: Bounded<1, 64>,
 }
 
 impl Default for ApplySettings {
@@ -34,6 +36,10 @@ impl Default for ApplySettings {
             batch_bytes: Size(16 << 20),
             batch_wait: Period(Duration::from_millis(20)),
             bulk_size: None,
+            // One core is the writer's, and more than four decode faster than it can write.
+            decoders: Bounded(
+                std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64 - 1).clamp(1, 4),
+            ),
         }
     }
 }

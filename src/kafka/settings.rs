@@ -57,7 +57,9 @@ impl KafkaSettings {
             ("fetch.wait.max.ms", "100"),
             // Fetches are measured compressed, and JSON with schemas grows twentyfold.
             ("queued.max.messages.kbytes", "8192"),
-            ("fetch.max.bytes", "1048576"),
+            ("queued.min.messages", "10000"),
+            ("fetch.max.bytes", "524288"),
+            ("message.max.bytes", "524288"),
             ("receive.message.max.bytes", "1000000000"),
         ];
         let mut config = self.consumer(group, &defaults);

@@ -118,8 +118,6 @@ impl Work<'_> {
                 }
                 batch = pipeline.next_batch() => if let Some(batch) = batch? {
                     pipeline.apply(target, &batch).await?;
-                    // Freeing a large batch takes long enough to keep the target waiting.
-                    tokio::task::spawn_blocking(move || drop(batch));
                     pipeline.blames_unknown = false;
                     self.retry.succeeded();
                 },

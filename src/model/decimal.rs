@@ -53,7 +53,8 @@ fn place_point(integer: &str, scale: i32) -> Option<String> {
     }
     let shift = scale.unsigned_abs() as usize;
     let (sign, digits) = integer.split_at(usize::from(integer.starts_with('-')));
-    let mut text = String::with_capacity(integer.len() + 2);
+    // With no room to spare, it becomes a cell without another allocation.
+    let mut text = String::with_capacity(integer.len() + usize::from(scale > 0));
     let zeros = |count| std::iter::repeat_n('0', count);
     text.push_str(sign);
     if scale <= 0 {

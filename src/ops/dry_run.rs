@@ -54,12 +54,12 @@ pub async fn dry_run(topology: &Topology, dump: Option<Arc<Dump>>) -> Result<Dry
         extents.iter().map(|(partition, extent)| (extent.end - reader.next[partition]).max(0)).sum::<i64>()
     };
     let mut reader =
-        Reader::start(&source, &topology.rulebook, extents.clone(), Default::default(), from.clone());
+        Reader::start(&source, &topology.rulebook, extents.clone(), &Default::default(), from.clone());
     let (mut entries, mut bytes) = (Vec::new(), 0);
     while left(&reader) > 0 && entries.len() < MOST_RECORDS && bytes < MOST_BYTES {
-        let Some(Delivery { batch, .. }) = reader.receive().await.transpose()? else { break };
+        let Some(Delivery { batch, .. }) = &mut reader.receive().await.transpose()? else { break };
         bytes += batch.entries.iter().map(|entry| entry.size()).sum::<usize>();
-        entries.extend(batch.entries);
+        entries.append(&mut batch.entries);
     }
 
     let spans = from

@@ -1,9 +1,11 @@
 //! Batches from a source to a target. It knows nothing of groups: it is given its partitions.
 //! After any failure it is dropped, and a new one starts from what the ledger says.
 
+mod batcher;
 pub mod chains;
 mod clock;
 mod commit;
+mod decoders;
 pub mod follow_up;
 mod halts;
 pub mod letters;
@@ -20,8 +22,9 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
+pub use batcher::Delivery;
 pub use halts::stop;
-pub use reader::{Delivery, Reader};
+pub use reader::Reader;
 
 use crate::apply::{Applier, Input, Reading, Rulebook, Scene};
 use crate::kafka::{OwnTopics, blocking};
@@ -181,7 +184,7 @@ impl Pipeline {
     pub async fn apply(
         &mut self,
         target: &mut dyn Target,
-        Delivery { batch, prefits }: &Delivery,
+        Delivery { batch, prefits, .. }: &Delivery,
     ) -> Result<()> {
         let began = Instant::now();
         let (mut done, mut window, mut rest) = (0, batch.entries.len(), batch.spans.clone());
@@ -352,7 +355,7 @@ impl Pipeline {
             &self.parts.source,
             &self.parts.rulebook,
             self.extents.clone(),
-            self.applier.recipes.prefitter(),
+            &self.applier.recipes,
             from,
         )
     }

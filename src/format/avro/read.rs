@@ -4,7 +4,7 @@ use bytes::Bytes;
 use bytestring::ByteString;
 
 use super::plan::{Node, Plan, Wire};
-use crate::format::connect::{self, placeholder};
+use crate::format::connect::{self, Encoding, placeholder};
 use crate::format::{Unreadable, json};
 use crate::model::{Cell, Image};
 
@@ -32,6 +32,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The node of the value that comes next, past any union.
+    #[inline(always)]
     pub fn branch(&mut self, node: usize) -> Result<&'a Node> {
         let Node::Union(branches) = &self.plan.nodes[node] else { return Ok(&self.plan.nodes[node]) };
         Ok(&self.plan.nodes[*self.choice(branches)?])
@@ -50,14 +51,19 @@ impl<'a> Reader<'a> {
     }
 
     /// A whole column's value, which may be Debezium's placeholder.
+    #[inline(always)]
     pub fn cell(&mut self, node: &Node) -> Result<Cell> {
         match node {
+            Node::Null => Ok(Cell::Null),
+            Node::Scalar(Wire::Integer, Encoding::Plain(_)) => self.integer().map(Cell::Int),
+            Node::Scalar(Wire::Integer, encoding) => Ok(encoding.decode_value(Cell::Int(self.integer()?))),
             Node::Scalar(wire, encoding) => Ok(encoding.decode(self.scalar(*wire)?)),
             _ => self.nested(node, 0).map(placeholder::recognise),
         }
     }
 
     /// The text of a string or an enum. Any other value is passed over.
+    #[inline(always)]
     pub fn word(&mut self, node: usize) -> Result<Option<&'a [u8]>> {
         match self.branch(node)? {
             Node::Null => Ok(None),
@@ -93,6 +99,7 @@ impl<'a> Reader<'a> {
         })
     }
 
+    #[inline(always)]
     fn scalar(&mut self, wire: Wire) -> Result<Cell> {
         Ok(match wire {
             Wire::Boolean => Cell::Bool(self.take(1)? == [1]),
@@ -122,7 +129,12 @@ impl<'a> Reader<'a> {
     }
 
     /// Seven bits in each byte, the least first, with the sign in the lowest bit.
+    #[inline(always)]
     fn integer(&mut self) -> Result<i64> {
+        if let [byte @ ..0x80, rest @ ..] = self.rest {
+            self.rest = rest;
+            return Ok(i64::from(byte >> 1) ^ -i64::from(byte & 1));
+        }
         let mut value = 0;
         for (index, byte) in self.rest.iter().take(10).enumerate() {
             value |= u64::from(byte & 0x7f) << (7 * index);
@@ -134,6 +146,7 @@ impl<'a> Reader<'a> {
         Err(self.misfit())
     }
 
+    #[inline(always)]
     fn choice<'c, T>(&mut self, choices: &'c [T]) -> Result<&'c T> {
         usize::try_from(self.integer()?)
             .ok()
@@ -145,6 +158,7 @@ impl<'a> Reader<'a> {
         Ok(self.data.slice_ref(self.sized()?).try_into().ok())
     }
 
+    #[inline(always)]
     fn sized(&mut self) -> Result<&'a [u8]> {
         let length = self.integer()?;
         self.take(length.try_into().unwrap_or(usize::MAX))
@@ -154,6 +168,7 @@ impl<'a> Reader<'a> {
         Ok(self.take(N)?.try_into().expect("that many were taken"))
     }
 
+    #[inline(always)]
     fn take(&mut self, count: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..count).ok_or_else(|| self.misfit())
     }

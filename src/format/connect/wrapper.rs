@@ -47,13 +47,18 @@ impl Wrappers {
     pub fn open(&mut self, value: &Value) -> Result<Option<(ByteString, &mut Schema)>, Unreadable> {
         let Value { shared, own } = value;
         let opens = |wrapper: &Wrapper| match shared {
-            Some(shared) => Arc::ptr_eq(shared, &wrapper.opening),
+            Some(shared) => Arc::ptr_eq(shared, &wrapper.opening) || **shared == *wrapper.opening,
             None => own.starts_with(wrapper.opening.as_bytes()),
         };
         let (payload, schema) = match self.known.iter().rposition(opens).filter(|_| own.ends_with(b"}")) {
             Some(index) => {
                 self.known[index..].rotate_left(1);
                 let wrapper = self.known.last_mut().expect("just found");
+                // Another decoder may have recognised it. With its copy, the next record is told by its address.
+                if let Some(shared) = shared.as_ref().filter(|shared| !Arc::ptr_eq(shared, &wrapper.opening))
+                {
+                    wrapper.opening = shared.clone();
+                }
                 let start = if shared.is_some() { 0 } else { wrapper.opening.len() };
                 (json::as_text(own.slice(start..own.len() - 1))?, &mut wrapper.schema)
             }
