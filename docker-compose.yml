@@ -1,5 +1,5 @@
 # A shop's PostgreSQL, through Debezium and Kafka, into another PostgreSQL. docs/getting-started.md is the tour.
-#   export CONSOLE_TOKEN=$(openssl rand -hex 16)
+#   echo "CONSOLE_TOKEN=$(openssl rand -hex 16)" | tee .env
 #   docker compose up --build --detach
 name: sluicegate
 
@@ -23,15 +23,15 @@ x-member: &member
 services:
   kafka:
     image: apache/kafka:4.1.1
-    ports: [127.0.0.1:9092:9092]
+    ports: [127.0.0.1:29092:29092]
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
       KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
       KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
-      KAFKA_LISTENERS: INSIDE://:19092,OUTSIDE://:9092,CONTROLLER://:9093
-      KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:19092,OUTSIDE://localhost:9092
+      KAFKA_LISTENERS: INSIDE://:19092,OUTSIDE://:29092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:19092,OUTSIDE://localhost:29092
       KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
@@ -50,12 +50,10 @@ services:
   source:
     <<: *postgres
     command: -c wal_level=logical
-    ports: [127.0.0.1:5432:5432]
     volumes: [./deploy/shop/source.sql:/docker-entrypoint-initdb.d/shop.sql:ro]
 
   target:
     <<: *postgres
-    ports: [127.0.0.1:5433:5432]
     volumes: [./deploy/shop/target.sql:/docker-entrypoint-initdb.d/shop.sql:ro]
 
   traffic:

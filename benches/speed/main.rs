@@ -10,6 +10,8 @@ mod peer;
 mod product;
 #[path = "../../tests/suite/support/registry.rs"]
 mod registry;
+#[path = "../../tests/suite/support/spelling.rs"]
+mod spelling;
 mod stream;
 mod wire;
 mod workloads;
@@ -17,12 +19,14 @@ mod workloads;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use cases::{bad_rows, contest, recovery, service, wide};
+use cases::{bad_rows, contest, formats, recovery, service, wide};
 
 fn main() {
     let bench = bench::Bench::new();
     println!("Rates are in 1,000 records/s: the median of {} rounds (slowest–fastest).", bench.rounds);
-    [contest::run, bad_rows::run, service::run, recovery::run, wide::run].iter().for_each(|run| run(&bench));
+    [contest::run, bad_rows::run, service::run, recovery::run, wide::run, formats::run]
+        .iter()
+        .for_each(|run| run(&bench));
 }
 
 fn server(name: &str) -> String {

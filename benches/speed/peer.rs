@@ -108,7 +108,7 @@ impl Peer {
             (!topics.is_empty()).then(|| {
                 (
                     format!("{}/{name}", self.url),
-                    settings(database, workload, stream.form, tuning, has_key, topics),
+                    settings(database, stream.form, tuning, has_key, topics),
                     group,
                 )
             })
@@ -129,14 +129,7 @@ impl Peer {
     }
 }
 
-fn settings(
-    database: &dyn Database,
-    workload: &Workload,
-    form: Form,
-    tuning: Tuning,
-    has_key: bool,
-    topics: String,
-) -> Value {
+fn settings(database: &dyn Database, form: Form, tuning: Tuning, has_key: bool, topics: String) -> Value {
     let url = url::Url::parse(&database.url()).unwrap();
     let (driver, option) = match url.scheme() {
         "mysql" => ("mysql", "rewriteBatchedStatements=true&sslMode=DISABLED&allowPublicKeyRetrieval=true"),
@@ -159,19 +152,13 @@ fn settings(
         "consumer.override.max.partition.fetch.bytes": 16 << 20,
         "transforms": "table",
         "transforms.table.type": "org.apache.kafka.connect.transforms.RegexRouter",
-        "transforms.table.regex": "[^.]*\\.(.*)",
+        "transforms.table.regex": ".*\\.(.*)",
         "transforms.table.replacement": "$1",
     });
     for part in ["key", "value"].into_iter().filter(|_| form == Form::Avro) {
         settings[format!("{part}.converter")] = "io.confluent.connect.avro.AvroConverter".into();
         settings[format!("{part}.converter.schema.registry.url")] =
             format!("http://127.0.0.1:{}", REGISTRY.port).into();
-    }
-    if workload.bad() > 0 {
-        (settings["internal.enable.sces"], settings["errors.tolerance"]) = (true.into(), "all".into());
-        settings["errors.deadletterqueue.topic.name"] = unique_name().into();
-        (settings["errors.deadletterqueue.topic.replication.factor"], settings["flush.max.retries"]) =
-            (1.into(), 0.into());
     }
     settings
 }

@@ -9,8 +9,12 @@ use crate::model::Workload;
 use crate::stream::{REGISTRY, Stream, count_records};
 use crate::{eventually, free_port, http, server, unique_name};
 
+/// Their labels in the metrics. They are not counted, since the peer does not read them.
+const BOUNDARIES: &str = r#"operation="none""#;
+
 pub struct Task {
     pub name: String,
+    has_boundaries: bool,
     folder: tempfile::TempDir,
 }
 
@@ -18,6 +22,7 @@ pub struct Task {
 pub struct Member {
     pub process: Child,
     port: u16,
+    has_boundaries: bool,
     http: reqwest::blocking::Client,
 }
 
@@ -28,7 +33,11 @@ impl Task {
     }
 
     pub fn at(url: &str, database: &dyn Database, workload: &Workload, stream: &Stream) -> Self {
-        let task = Self { name: unique_name(), folder: tempfile::tempdir().unwrap() };
+        let task = Self {
+            name: unique_name(),
+            has_boundaries: stream.boundaries > 0,
+            folder: tempfile::tempdir().unwrap(),
+        };
         database.create(workload);
         // A task that begins on filled tables takes its backlog as upserts, and would look for no conflicts.
         if !workload.initial.is_empty() {
@@ -44,7 +53,14 @@ impl Task {
     pub fn configure(&self, url: &str, stream: &Stream, settings: &str) {
         let (name, brokers, prefix, registry) =
             (&self.name, server("KAFKA"), &stream.prefix, REGISTRY.setting());
-        let source = format!("source:\n  brokers: '{brokers}'\n  topics: ['^{prefix}']\n  {registry}");
+        let transactions = if stream.boundaries > 0 {
+            format!("\n  transaction_topic: {prefix}.transaction")
+        } else {
+            String::new()
+        };
+        let source = format!(
+            "source:\n  brokers: '{brokers}'\n  topics: ['^{prefix}.public']\n  {registry}{transactions}"
+        );
         let topology = format!(
             "name: {name}\nlisten: 127.0.0.1:${{PORT:-0}}\ntarget: {{ url: '{url}' }}\n{source}\n{settings}"
         );
@@ -67,6 +83,7 @@ impl Task {
         Member {
             process: self.command(&["run"]).env("PORT", port.to_string()).spawn().unwrap(),
             port,
+            has_boundaries: self.has_boundaries,
             http: http(),
         }
     }
@@ -108,7 +125,12 @@ impl Member {
             .send()
             .and_then(|answer| answer.text());
         let count = |line: &str| {
-            line.strip_prefix("sluicegate_records_total")?.rsplit(' ').next()?.parse::<usize>().ok()
+            line.strip_prefix("sluicegate_records_total")
+                .filter(|_| !(self.has_boundaries && line.contains(BOUNDARIES)))?
+                .rsplit(' ')
+                .next()?
+                .parse::<usize>()
+                .ok()
         };
         answer.unwrap_or_default().lines().filter_map(count).sum()
     }

@@ -9,9 +9,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::model::{Change, Table};
+use crate::model::{Change, Table, Workload};
 use crate::registry::Registry;
-use crate::wire::{Form, Writer};
+use crate::wire::{Form, Writer, boundaries};
 use crate::{block_on, server, unique_name};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -26,6 +26,9 @@ pub struct Stream {
     partitions: i32,
     /// With the tombstones.
     pub records: usize,
+    /// The records of the transaction topic, which is not among the others.
+    pub boundaries: usize,
+    has_transactions: bool,
 }
 
 pub fn kafka() -> ClientConfig {
@@ -34,22 +37,30 @@ pub fn kafka() -> ClientConfig {
 
 impl Stream {
     /// A topic for each table, as Debezium has it.
-    pub fn of(tables: &[Table], changes: impl IntoIterator<Item = impl Borrow<Change>>, form: Form) -> Self {
-        let mut stream = Self::empty(tables, if tables.len() > 10 { 1 } else { 4 }, form);
+    pub fn of(
+        workload: &Workload,
+        changes: impl IntoIterator<Item = impl Borrow<Change>>,
+        form: Form,
+    ) -> Self {
+        let tables = &workload.tables;
+        let mut stream =
+            Self::empty(tables, if workload.is_ordered || tables.len() > 10 { 1 } else { 4 }, form);
+        stream.has_transactions = workload.has_transactions;
         stream.produce(tables, changes, 50);
         stream
     }
 
     pub fn empty(tables: &[Table], partitions: i32, form: Form) -> Self {
         let prefix = unique_name();
-        let topics: Vec<_> = tables.iter().map(|table| format!("{prefix}.{}", table.name)).collect();
-        let new: Vec<_> = topics
-            .iter()
-            .map(|topic| NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)))
-            .collect();
+        let topics: Vec<_> = tables.iter().map(|table| format!("{prefix}.public.{}", table.name)).collect();
+        let transactions = format!("{prefix}.transaction");
+        let all = topics.iter().map(|topic| (topic, partitions)).chain([(&transactions, 1)]);
+        let new = Vec::from_iter(
+            all.map(|(topic, partitions)| NewTopic::new(topic, partitions, TopicReplication::Fixed(-1))),
+        );
         let admin: AdminClient<_> = kafka().create().unwrap();
         block_on(admin.create_topics(&new, &AdminOptions::new())).unwrap();
-        Self { prefix, form, topics, partitions, records: 0 }
+        Self { prefix, form, topics, partitions, records: 0, boundaries: 0, has_transactions: false }
     }
 
     pub fn produce(
@@ -64,6 +75,13 @@ impl Stream {
             .set("linger.ms", linger_ms.to_string())
             .set("enable.idempotence", "true");
         let producer: BaseProducer = config.set("socket.nagle.disable", "true").create().unwrap();
+        let send = |mut record: BaseRecord<[u8], [u8]>| {
+            while let Err((_, refused)) = producer.send(record) {
+                producer.poll(Duration::from_millis(10));
+                record = refused;
+            }
+        };
+        let transactions = format!("{}.transaction", self.prefix);
         let topic = |table: usize| &self.topics[table % self.topics.len()];
         let writers: Vec<_> = tables
             .iter()
@@ -72,17 +90,26 @@ impl Stream {
             .collect();
         for (number, change) in (0..).zip(changes) {
             let change = change.borrow();
-            let (key, value) =
-                (writers[change.table].key(change), writers[change.table].value(change, number));
+            let (key, value) = (
+                writers[change.table].key(change),
+                writers[change.table].value(change, number, self.has_transactions),
+            );
+            for boundary in (self.has_transactions && number % 4 == 0)
+                .then(|| boundaries(number / 4, tables))
+                .iter()
+                .flatten()
+            {
+                send(BaseRecord::to(&transactions).payload(boundary.as_bytes()));
+                self.boundaries += 1;
+            }
             for payload in
                 [Some(&value)].into_iter().chain((change.op == 'd' && key.is_some()).then_some(None))
             {
-                while producer
-                    .send(BaseRecord { key: key.as_ref(), payload, ..BaseRecord::to(topic(change.table)) })
-                    .is_err()
-                {
-                    producer.poll(Duration::from_millis(10));
-                }
+                send(BaseRecord {
+                    key: key.as_deref(),
+                    payload: payload.map(Vec::as_slice),
+                    ..BaseRecord::to(topic(change.table))
+                });
                 self.records += 1;
             }
         }

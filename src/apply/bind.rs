@@ -276,13 +276,17 @@ impl Bindings {
                     ),
                 )
             }
-            (Some(Type::Int { bits: 64 }), kind @ Type::Unsigned { .. }, _) => {
-                Ok(Some(Place { column: index, reading: Reading::of(kind, self.same_types), is_stored }))
-            }
+            (Some(Type::Int { bits: 64 }), kind @ Type::Unsigned { .. }, _) => Ok(Some(Place {
+                column: index,
+                reading: Reading::of(kind, so_far.shape.notation, self.same_types),
+                is_stored,
+            })),
             (Some(_), ..) => Ok(Some(Place { column: index, reading: Reading::AsItIs, is_stored })),
-            (None, kind, _) => {
-                Ok(Some(Place { column: index, reading: Reading::of(kind, self.same_types), is_stored }))
-            }
+            (None, kind, _) => Ok(Some(Place {
+                column: index,
+                reading: Reading::of(kind, so_far.shape.notation, self.same_types),
+                is_stored,
+            })),
         }
     }
 }
@@ -334,10 +338,9 @@ impl Place {
     fn unknown_encoding(&self, destination: &Destination) -> Box<Fault> {
         let Column { name, declared, .. } = &destination.table.columns[self.column];
         let message = format!(
-            "without a schema, the records do not say how `{name}` ({declared}) of `{}` is encoded; set \
-                 `source.same_types_as_target: true` if the source's columns have the target's types and Debezium's \
-                 encodings are its defaults, or set `value.converter.schemas.enable=true` on the connector",
-            destination.label
+            "without a schema, the records do not say how `{name}` ({declared}) of `{}` is encoded; {}",
+            destination.label,
+            self.reading.advice()
         );
         Fault::of_table("unknown_encoding", message).in_column(name).into()
     }

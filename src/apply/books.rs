@@ -16,6 +16,8 @@ use crate::policy::{Action, Decision, Error};
 
 /// The code of an error that is not known to be the row's fault. It stops the task, whatever the policy.
 pub const UNKNOWN_ERROR: &str = "unknown_error";
+/// The code of a record on a topic where none can be read. It stops the task instead of being logged.
+pub const WRONG_TOPIC: &str = "wrong_topic";
 /// With this many changes waiting for their parents, a table falls behind instead of parking more.
 pub const MOST_WAITING: i64 = 10_000;
 const NOT_HELD: usize = usize::MAX;
@@ -118,7 +120,11 @@ impl<'a> Books<'a> {
                 uncounted(own)
             }
             (Purpose::Replay, _) => uncounted(Action::Log),
-            _ if fault.code == UNKNOWN_ERROR => uncounted(Action::Stop),
+            _ if fault.code == UNKNOWN_ERROR
+                || (fault.code == WRONG_TOPIC && decision.action == Action::Log) =>
+            {
+                uncounted(Action::Stop)
+            }
             _ if decision.action == Action::Log && is_full => Decision {
                 action: Action::Suspend,
                 threshold: Some(("stack.limit", policy.stack_limit)),

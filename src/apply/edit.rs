@@ -5,7 +5,10 @@ use std::sync::Arc;
 use super::bind::{Filtered, NO_CONDITION, Part, rule_fault};
 use super::identity::Identity;
 use super::route::{Destination, Route};
-use crate::model::{Cell, Change, Class, Fault, Image, Operation, SharedRow, Step, decimal, document};
+use crate::apply::{Store, store};
+use crate::model::{
+    Cell, Change, Class, Fault, Image, Notation, Operation, SharedRow, Step, decimal, document,
+};
 
 #[derive(Debug, Clone)]
 pub struct Edit {
@@ -36,6 +39,8 @@ pub enum IfMissing {
     Filtered,
     /// The key has been changed already, or the insert that follows will make the row.
     Nothing,
+    /// It flags its row in place of deleting it.
+    MissingDelete,
     /// Its key may be one of the zeros that Debezium puts into a before image for values that it lacks.
     NoKey,
 }
@@ -51,6 +56,11 @@ impl Edit {
         let Some((operation, if_missing, mut fault)) = filter(change, route, destination)? else {
             return Ok(None);
         };
+        let store = route.rules.settings.store;
+        if store == Store::Changelog {
+            let has_left_filter = operation.removes() && !change.operation.removes();
+            return (!has_left_filter).then(|| store::logged(change, route, destination, fault)).transpose();
+        }
         let key = &destination.key.columns;
         let mut bind = |image: Option<&Image>, part| match image {
             Some(image) => route.bindings.row(image, part, destination, &mut fault),
@@ -68,7 +78,8 @@ impl Edit {
             // An update that leaves the filter removes its row, and may have no before image.
             let old =
                 bind(change.before.as_ref().or(change.after.as_ref().filter(|_| !key.is_empty())), finder)?;
-            is_doubtful = change.key.is_some()
+            is_doubtful = makes_up_zeros(change)
+                && change.key.is_some()
                 && key.iter().any(|column| !row[*column].is_given() && is_blank(&old[*column]));
             fill(&mut row, &old);
         } else if !key.is_empty() && !is_keyed(&row) {
@@ -83,7 +94,8 @@ impl Edit {
                 fill(&mut row, &old);
             }
             // Debezium never changes a record's own key by an update, so zeros in it are made up.
-            let is_made_up = !key.is_empty()
+            let is_made_up = makes_up_zeros(change)
+                && !key.is_empty()
                 && key.iter().all(|c| is_blank(&old[*c]))
                 && is_keyed(&bind(change.key.as_ref(), Part::Key)?);
             let is_whole = key.iter().all(|column| old[*column].is_value());
@@ -105,7 +117,11 @@ impl Edit {
                 .filter(|other| Some(*other) != edit.finds)
                 .map(|other| (other, twin).into());
         }
-        Ok(Some(edit))
+        Ok(Some(if store == Store::SoftDelete {
+            store::soft_deleting(edit, route, destination)
+        } else {
+            edit
+        }))
     }
 
     pub fn checked(
@@ -186,7 +202,11 @@ impl Edit {
     pub fn lenient(&self) -> Self {
         let operation = match self.operation {
             Operation::Delete => Operation::Tombstone,
-            Operation::Insert | Operation::Update if self.before.is_none() => Operation::Upsert,
+            Operation::Insert | Operation::Update
+                if self.before.is_none() && self.if_missing == IfMissing::Conflict =>
+            {
+                Operation::Upsert
+            }
             other => other,
         };
         Self { operation, ..self.clone() }
@@ -230,7 +250,7 @@ fn filter(
         return Ok(Some((operation, IfMissing::Conflict, None)));
     }
     // Only a table with no key can count on a whole before image.
-    let is_keyless = destination.key.columns.is_empty();
+    let is_keyless = destination.key.columns.is_empty() && route.rules.settings.store != Store::Changelog;
     let mut test =
         |image: Option<&Image>| image.map(|image| route.bindings.filter(image, destination)).transpose();
     let (was, is) = (
@@ -303,13 +323,18 @@ fn no_key(what: &str) -> Fault {
     Fault::new(Class::NullKey, Step::Check, "null_key", format!("{what}; {advice}"))
 }
 
+fn makes_up_zeros(change: &Change) -> bool {
+    change.image().is_some_and(|image| image.shape.notation == Notation::Connect)
+}
+
 /// Whether the before image has nothing but the record's key, NULLs and zeros.
-fn is_only_key(change: &Change) -> bool {
+pub fn is_only_key(change: &Change) -> bool {
     let (Some(key), Some(before)) = (&change.key, &change.before) else { return false };
     let mut fields = before.shape.fields.iter().zip(&*before.cells);
-    fields.all(|(field, cell)| {
-        !cell.is_value() || is_blank(cell) || key.shape.fields.iter().any(|own| own.name == field.name)
-    })
+    makes_up_zeros(change)
+        && fields.all(|(field, cell)| {
+            !cell.is_value() || is_blank(cell) || key.shape.fields.iter().any(|own| own.name == field.name)
+        })
 }
 
 fn is_blank(cell: &Cell) -> bool {

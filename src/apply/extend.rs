@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use super::job::{Item, Work};
 use super::route::{NOWHERE, Route, Router, TABLE_IN_KEY};
+use crate::apply::route::Destination;
+use crate::apply::{Outcome, Store};
 use crate::model::{Change, Class, Failure, Field, Image, Type};
 use crate::target::{Alteration, Result, Target};
 
@@ -20,14 +22,8 @@ pub async fn extend(router: &mut Router, target: &mut dyn Target, items: &mut [I
     let mut has_changed = false;
     for (index, Wish { added, key, widened }) in wishes(router, items) {
         let destination = &mut router.destinations[index];
-        let alteration = Alteration { table: &destination.table, added, key, widened };
-        let what = match &alteration.widened {
-            Some((column, _)) => {
-                format!("widen `{}` of `{}`", destination.table.columns[*column].name, destination.label)
-            }
-            None if destination.exists() => format!("add columns to `{}`", destination.label),
-            None => format!("create `{}`", destination.label),
-        };
+        let (what, alteration) =
+            (describe(destination, &widened), Alteration { table: &destination.table, added, key, widened });
         match (target.alter(&alteration).await, alteration.widened) {
             (Ok(()), _) => tracing::info!("the records made it necessary to {what}"),
             (Err(Failure::Stale), _) => {}
@@ -52,6 +48,29 @@ pub async fn extend(router: &mut Router, target: &mut dyn Target, items: &mut [I
         has_changed = true;
     }
     Ok(has_changed)
+}
+
+pub fn is_due(router: &Router, items: &[Item]) -> bool {
+    !wishes(router, items).is_empty()
+}
+
+/// For a dry run: what `extend` would do first. The records of those tables cannot be tried.
+pub fn foresee(router: &Router, items: &mut [Item]) -> Vec<String> {
+    let wishes = wishes(router, items);
+    for item in items.iter_mut().filter(|item| wishes.contains_key(&router.routes[item.route].destination)) {
+        item.work = Work::Settled(Outcome::Deferred);
+    }
+    wishes.iter().map(|(index, wish)| describe(&router.destinations[*index], &wish.widened)).collect()
+}
+
+fn describe(destination: &Destination, widened: &Option<(usize, Type)>) -> String {
+    match widened {
+        Some((column, _)) => {
+            format!("widen `{}` of `{}`", destination.table.columns[*column].name, destination.label)
+        }
+        None if destination.exists() => format!("add columns to `{}`", destination.label),
+        None => format!("create `{}`", destination.label),
+    }
 }
 
 /// At most one for each destination.
@@ -98,8 +117,9 @@ fn new_table(router: &Router, route: &Route, change: &Change) -> Option<Wish> {
         })
         .collect()
     };
-    let added = fields(change.image()?);
+    let added = [fields(change.image()?), route.rules.settings.store.fields()].concat();
     let key = match &route.rules.settings.key[..] {
+        _ if route.rules.settings.store == Store::Changelog => Vec::new(),
         [] => change.key.iter().flat_map(fields).map(|field| field.name).collect(),
         named => named.to_vec(),
     };

@@ -304,6 +304,7 @@ impl<'a> Fold<'a, '_> {
         let exists = self.plan.nets[net].exists();
         let (mut effect, conflict) = match edit.if_missing {
             IfMissing::Filtered | IfMissing::Nothing if !exists && !is_new_row => (Effect::Nothing, None),
+            IfMissing::MissingDelete if !exists && !is_new_row => meaning(Operation::Delete, exists),
             _ => meaning(edit.operation, exists),
         };
         if follows_inserts.is_some() && (effect != Effect::Insert || self.plan.nets[net].is_written) {

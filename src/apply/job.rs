@@ -9,7 +9,7 @@ use super::route::{Destination, Route};
 use super::stack::Part;
 use super::{Outcome, Rulebook};
 use crate::ledger::{Cursors, Log, Parked, Summary};
-use crate::model::{Counts, Entry, Fault, Need, Origin, Partition, Span, Standing, fingerprint};
+use crate::model::{Counts, Entry, Fault, Need, Origin, Partition, Seat, Span, Standing, fingerprint};
 
 /// How things stand as a batch begins.
 #[derive(Default)]
@@ -26,6 +26,8 @@ pub struct Scene<'a> {
     pub blames_unknown: bool,
     /// It will be rolled back, so it must alter no table.
     pub is_dry_run: bool,
+    /// The target's transaction is open already, with the first part of a source transaction.
+    pub continues: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +99,10 @@ impl Expiry {
 impl Item<'_> {
     pub fn edit(&self) -> Option<&Edit> {
         if let Work::Edit(edit) = &self.work { Some(edit) } else { None }
+    }
+
+    pub fn seat(&self) -> Option<&Seat> {
+        self.entry.change()?.seat()
     }
 
     pub fn waits_for(&self, need: Need) -> bool {

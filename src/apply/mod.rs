@@ -29,6 +29,8 @@ mod route;
 mod screen;
 mod settings;
 mod stack;
+mod store;
+mod strangers;
 mod trace;
 mod transaction;
 mod twins;
@@ -42,9 +44,11 @@ pub use prefit::{Prefit, Prefitter, Recipes};
 pub use prepare::EVERY_NEED;
 pub use preview::{Preview, preview};
 pub use report::{Incident, Outcome, Report};
-pub use settings::{ApplySettings, FollowUp, Rulebook, TableRules, TableSettings};
+pub use settings::{ApplySettings, FollowUp, Framing, Rulebook, TableRules, TableSettings};
+pub use store::Store;
 pub use trace::StepImage;
 
+use crate::apply::strangers::Strangers;
 use crate::format::Decoder;
 use crate::ledger::{KnownRoute, Ledger, Parked, Sieve, Writer};
 use crate::model::{Class, Entry, Failure, Table};
@@ -112,8 +116,9 @@ pub struct Applier {
     ledger: Ledger,
     writer: Writer,
     sieve: Sieve,
+    strangers: Strangers,
     /// For the records of parked changes.
-    decoder: Box<dyn Decoder>,
+    decoder: Decoder,
     /// `None` when the catalog must be read again.
     router: Option<Router>,
     pub recipes: Recipes,
@@ -129,6 +134,7 @@ impl Applier {
             ledger,
             writer: Writer::new(),
             sieve: Sieve::default(),
+            strangers: Strangers::default(),
             router: None,
             recipes: Recipes::default(),
             has_ledger: true,
@@ -155,7 +161,7 @@ impl Applier {
                     return Ok(*report);
                 }
                 Round::Doubtful if is_fresh => break,
-                Round::Doubtful => target.rollback().await?,
+                Round::Doubtful => transaction::undo_all(target, scene).await?,
                 Round::Altered => {}
                 Round::Learnt => self.router = Some(router),
             }
@@ -186,7 +192,7 @@ impl Applier {
             (self.take_router(target).await?, self.entry(parked)?, Scene::default());
         let item = loop {
             let (preparer, changes) = (Preparer::new(&mut router, target), [(parked, &entry)].into_iter());
-            let item = preparer.parked(changes, &mut *self.decoder, Purpose::Replay, &scene).await?.remove(0);
+            let item = preparer.parked(changes, &mut self.decoder, Purpose::Replay, &scene).await?.remove(0);
             if !router.learn_fields() {
                 break item;
             }
@@ -210,10 +216,7 @@ impl Applier {
     }
 
     fn entry(&mut self, parked: &Parked) -> Result<Entry> {
-        Ok(Entry {
-            content: self.decoder.decode(&parked.record().corrected())?,
-            record: parked.record().clone(),
-        })
+        Ok(Entry::new(parked.record().clone(), self.decoder.decode(&parked.record().corrected())?))
     }
 
     async fn apply_with(
@@ -233,13 +236,14 @@ impl Applier {
             Input::Parked(changes, purpose) => {
                 entries = changes.iter().map(|parked| self.entry(parked)).collect::<Result<_>>()?;
                 (
-                    preparer
-                        .parked(changes.iter().zip(&entries), &mut *self.decoder, *purpose, scene)
-                        .await?,
+                    preparer.parked(changes.iter().zip(&entries), &mut self.decoder, *purpose, scene).await?,
                     *purpose,
                 )
             }
         };
+        if purpose == Purpose::Read {
+            self.strangers.find(router, &mut items);
+        }
         // The keys of parked changes would all get through.
         let sieve = match self.has_ledger && purpose == Purpose::Read {
             true => self.sieve.refreshed(&self.ledger, target).await?,
@@ -247,19 +251,34 @@ impl Applier {
         };
         let (stack, guarded) = match self.has_ledger {
             true => (
-                Stack::load(&self.ledger, sieve, target, router, &mut *self.decoder, &items).await?,
+                Stack::load(&self.ledger, sieve, target, router, &mut self.decoder, &items).await?,
                 links::guarded(&self.ledger, target, router, &items).await?,
             ),
             false => (Stack::new(router), Vec::new()),
         };
         if router.learn_fields() {
             return Ok(Round::Learnt);
+        } else if self.rulebook.extends && scene.continues && extend::is_due(router, &items) {
+            // DDL cannot be part of the open transaction, so the source transaction begins again after it.
+            target.rollback().await?;
+            let refused =
+                Failure::Unknown("`schema: extend` cannot alter a table as its records need".into());
+            return Err(if extend::extend(router, target, &mut items).await? {
+                Failure::Stale
+            } else {
+                refused
+            });
         } else if self.rulebook.extends
             && !scene.is_dry_run
             && extend::extend(router, target, &mut items).await?
         {
             return Ok(Round::Altered);
         }
+        let alterations = if self.rulebook.extends && scene.is_dry_run {
+            extend::foresee(router, &mut items)
+        } else {
+            Vec::new()
+        };
         let job = Job {
             hides_order: router.hides_order(),
             guarded,
@@ -283,7 +302,7 @@ impl Applier {
         }
         report.reconcile()?;
         if scene.is_dry_run {
-            return Ok(Round::Done(report.into()));
+            return Ok(Round::Done(Report { alterations, ..report }.into()));
         }
         park::save(&job, &books, &self.ledger, &self.writer, target).await?;
         let pending = { books }.stack.pending;

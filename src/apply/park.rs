@@ -1,5 +1,7 @@
 //! Brings the ledger's parked changes up to date with a batch.
 
+use std::time::Duration;
+
 use foldhash::HashSet;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
@@ -12,7 +14,7 @@ use super::job::Job;
 use super::route::Destination;
 use super::stack::{Exception, Provenance};
 use crate::ledger::{Hashes, Ledger, Parked, ParkedState, Summary, Writer};
-use crate::model::{Fault, Operation};
+use crate::model::{Fault, Operation, fingerprint};
 use crate::target::{Result, Target};
 
 /// A change that has only waited was never an exception, and leaves no trace.
@@ -28,6 +30,7 @@ pub async fn save(
     // A key's changes are ordered by this time, and another member's clock may be ahead of ours.
     let stored = books.stack.exceptions.iter().filter_map(Exception::summary);
     let now = stored.map(|summary| summary.time).fold(Timestamp::now(), Timestamp::max);
+    let (mut last_transaction, mut now) = (None, now);
     let stranded: HashSet<_> = books.stack.stranded.iter().map(|(index, _)| *index).collect();
     for (index, exception) in books.stack.exceptions.iter().enumerate() {
         let has_only_waited = exception.state == ParkedState::Waiting && exception.is_closed;
@@ -47,6 +50,11 @@ pub async fn save(
             Provenance::Batch { item, fault } => {
                 let old = job.parked(*item).map(|old| &old.summary);
                 parked_again.insert(*item);
+                // A replay orders rejected source transactions by their time.
+                let transaction = rejected_transaction(job, *item);
+                if std::mem::replace(&mut last_transaction, transaction) != transaction {
+                    now += Duration::from_millis(1);
+                }
                 let is_as_it_was =
                     old.is_some_and(|old| old.state == exception.state && old.state != ParkedState::Open);
                 if exception.is_closed || !is_as_it_was || exception.has_absorbed || stranded.contains(&index)
@@ -76,6 +84,10 @@ pub async fn save(
     ledger.park(target, writer, &new).await
 }
 
+fn rejected_transaction<'a>(job: &'a Job, item: usize) -> Option<&'a str> {
+    job.items[item].seat().filter(|_| job.rulebook.rejects_transactions()).map(|seat| &*seat.id)
+}
+
 fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Timestamp) -> Parked {
     let (destination, change) = (job.destination(item), job.items[item].entry.change());
     let key = match &exception.edit {
@@ -100,10 +112,11 @@ fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Ti
         code: fault.code.clone(),
         message: fault.in_full(),
         time,
+        transaction: rejected_transaction(job, item).map(String::from),
         slot: 0,
         revision: 0,
     };
-    let hashes = hashes(exception.key, exception.edit.as_ref(), exception.state, destination);
+    let hashes = hashes(exception.key, exception.edit.as_ref(), &summary, destination);
     let records = exception.parts.iter().map(|part| part.record.clone()).collect();
     match job.parked(item).filter(|old| exception.edit.is_none() && old.summary.table.is_some()) {
         // It could not be put into the table's terms this time, and later changes must still find it.
@@ -124,13 +137,13 @@ fn parked(job: &Job, exception: &Exception, item: usize, fault: &Fault, time: Ti
 pub fn index(parked: &mut Parked, edit: &Edit, destination: &Destination) {
     parked.summary.table = Some(destination.label.clone());
     parked.summary.key = RawValue::from_string(edit.key_json(destination)).ok();
-    parked.hashes = hashes(edit.parking_key(destination), Some(edit), parked.summary.state, destination);
+    parked.hashes = hashes(edit.parking_key(destination), Some(edit), &parked.summary, destination);
 }
 
 fn hashes(
     key: Option<Identity>,
     edit: Option<&Edit>,
-    state: ParkedState,
+    summary: &Summary,
     destination: &Destination,
 ) -> Hashes {
     let other_key = |edit: &Edit| edit.old_key().or(edit.twin.as_ref().map(|twin| twin.0));
@@ -140,9 +153,10 @@ fn hashes(
             .filter(|_| !destination.key.columns.is_empty())
             .and_then(other_key)
             .map(Identity::stored),
-        group: edit
-            .filter(|_| state != ParkedState::Waiting)
-            .and_then(|edit| edit.group)
-            .map(Identity::stored),
+        group: match &summary.transaction {
+            _ if summary.state == ParkedState::Waiting => None,
+            Some(id) => Some(fingerprint([id.as_bytes()])),
+            None => edit.and_then(|edit| edit.group).map(Identity::stored),
+        },
     }
 }

@@ -69,20 +69,20 @@ struct Group<'a> {
 }
 
 impl Group<'_> {
-    /// In the order of their keys, rows are found in far fewer pages of an index.
     fn sorted(self, by: &[usize]) -> Self {
         let Some(first) = by.first() else { return self };
-        let mut order = Vec::from_iter(
-            self.finders
-                .iter()
-                .enumerate()
-                .map(|(place, row)| (row[*first].as_int(), row[*first].as_str(), place)),
-        );
-        order.sort_unstable();
-        let (finders, rows) =
-            order.iter().map(|(.., place)| (self.finders[*place], self.rows[*place])).unzip();
+        let (finders, rows) = key_order(self.finders.iter().map(|row| &row[*first]))
+            .map(|place| (self.finders[place], self.rows[place]))
+            .unzip();
         Self { finders, rows }
     }
+}
+
+/// In the order of their keys, rows are found in far fewer pages of an index.
+fn key_order<'a>(keys: impl Iterator<Item = &'a Cell>) -> impl Iterator<Item = usize> {
+    let mut order = Vec::from_iter(keys.enumerate().map(|(place, key)| (key.as_int(), key.as_str(), place)));
+    order.sort_unstable();
+    order.into_iter().map(|(.., place)| place)
 }
 
 impl Net {
@@ -239,8 +239,14 @@ pub fn lookups<'p>(nets: Vec<&'p Net>, destinations: &'p [Destination]) -> Vec<(
     }
     let lookup = |nets: Vec<&'p Net>| {
         let destination = &destinations[nets[0].destination];
-        let finders = nets.iter().map(|net| net.finder.as_deref().unwrap_or_default()).collect();
-        (find(destination, nets[0].find_columns(destination).collect(), finders), nets)
+        let (by, finder) = (Vec::from_iter(nets[0].find_columns(destination)), |net: &'p Net| {
+            net.finder.as_deref().unwrap_or_default()
+        });
+        let nets = Vec::from_iter(
+            key_order(nets.iter().map(|net| by.first().map_or(&Cell::Null, |first| &finder(net)[*first])))
+                .map(|place| nets[place]),
+        );
+        (find(destination, by, nets.iter().copied().map(finder).collect()), nets)
     };
     groups.into_values().map(lookup).collect()
 }

@@ -10,8 +10,9 @@ use super::prefit::Prefit;
 use super::revive::{self, Revived, revive};
 use super::route::{Destination, NOWHERE, Route, Router};
 use super::{Outcome, twins};
+use crate::apply::Store;
 use crate::format::Decoder;
-use crate::ledger::{Cursor, Parked};
+use crate::ledger::{Behind, Cursor, Parked};
 use crate::model::{Change, Content, Entry, Fault, Need, Operation, Origin, Partition, Span};
 use crate::target::{Result, Target};
 
@@ -59,11 +60,11 @@ impl<'r> Preparer<'r> {
                 .behind
                 .iter()
                 .find(|behind| route != NOWHERE && behind.source.is(&self.router.routes[route].source));
-            let is_due = (span.from.offset..=*offset)
-                .contains(&behind.map_or(cursor.position.offset, |behind| behind.offset));
+            let is_due = (span.from.place()..=entry.record.origin.place())
+                .contains(&behind.map_or(cursor.position, Behind::position).place());
             let work = match (work, entry.change()) {
                 (Some(work), _) if is_due => work,
-                (None, Some(change)) if is_due && change.operation == Operation::Truncate => {
+                (None, Some(change)) if is_due && self.empties(route, change) => {
                     self.truncate(route, reading).await?
                 }
                 (None, Some(change)) if is_due => {
@@ -92,7 +93,7 @@ impl<'r> Preparer<'r> {
     pub async fn parked<'a>(
         mut self,
         changes: impl Iterator<Item = (&'a Parked, &'a Entry)>,
-        decoder: &mut dyn Decoder,
+        decoder: &mut Decoder,
         purpose: Purpose,
         scene: &'a Scene<'_>,
     ) -> Result<Vec<Item<'a>>> {
@@ -101,7 +102,7 @@ impl<'r> Preparer<'r> {
             let (Routed { route, work }, mut parts) = (self.route(entry).await?, Vec::new());
             let work = work.or_else(|| self.rerouted(parked, route).filter(|_| purpose == Purpose::Replay));
             let work = match (work, entry.change()) {
-                (None, Some(change)) if change.operation != Operation::Truncate => {
+                (None, Some(change)) if !self.empties(route, change) => {
                     let absorbed = revive::absorbed(parked, decoder)?;
                     let edit = |route: &mut Route, destination: &_, _| {
                         let Revived { edit, parts: revived } =
@@ -138,6 +139,15 @@ impl<'r> Preparer<'r> {
                 parked: Some((parked, parts).into()),
             });
         }
+        // Offsets order the changes of a source transaction only within each partition.
+        if self.router.rulebook.rejects_transactions() {
+            items.sort_by_key(|item| {
+                (
+                    item.parked.as_ref().map(|parked| parked.0.summary.time),
+                    item.seat().and_then(|seat| seat.order),
+                )
+            });
+        }
         twins::bring_together(&mut items);
         twins::link(&mut items, purpose == Purpose::Retry);
         Ok(items)
@@ -147,7 +157,7 @@ impl<'r> Preparer<'r> {
         let (topic, nowhere) =
             (&entry.record.origin.partition.topic, |work| Routed { route: NOWHERE, work: Some(work) });
         let (fault, key) = match &entry.content {
-            Content::Nothing => return Ok(nowhere(Work::Settled(Outcome::Ignored))),
+            Content::Nothing | Content::Boundary(_) => return Ok(nowhere(Work::Settled(Outcome::Ignored))),
             Content::Undecodable { fault, key } => (fault, key),
             Content::Change(change) => {
                 return Ok(match self.router.source_of(topic, change) {
@@ -225,6 +235,12 @@ impl<'r> Preparer<'r> {
         Some(Work::Faulty(Fault::of_table("rerouted", message).into(), None))
     }
 
+    /// A changelog only notes a truncate.
+    fn empties(&self, route: usize, change: &Change) -> bool {
+        change.operation == Operation::Truncate
+            && self.router.routes[route].rules.settings.store != Store::Changelog
+    }
+
     /// What becomes of every record of a route that is skipped or has no table.
     fn unrouted(&self, route: usize) -> Option<Work> {
         let route = &self.router.routes[route];
@@ -246,12 +262,15 @@ impl<'r> Preparer<'r> {
         let label = &self.router.destinations[*destination].label;
         let why = match self.router.rivals(source, label).next() {
             Some(rival) => format!("`{label}` also holds the rows of `{rival}`"),
+            None if self.router.routes[route].rules.settings.store == Store::SoftDelete => {
+                "`store: soft_delete` keeps rows".into()
+            }
             None if reading.unordered_topics.contains(topic) => {
                 "it has no order against the topic's other partitions".into()
             }
             None => return Ok(Work::Truncate),
         };
-        let advice = "delete the rows that it was meant for yourself, then resume with --skip";
+        let advice = "delete or flag the rows that it was meant for yourself, then resume with --skip";
         Ok(Work::Faulty(
             Fault::of_table(
                 "truncate",

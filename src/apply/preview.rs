@@ -7,7 +7,7 @@ use super::edit::Edit;
 use super::route::{NOWHERE, Router};
 use super::{Rulebook, TableRules};
 use crate::ledger::Ledger;
-use crate::model::{Case, Change, Entry, Fault, Operation, SourceTable, Table, Type};
+use crate::model::{Case, Change, Entry, Fault, Operation, SourceTable, Table, TableName, Type};
 use crate::target::{Capabilities, Result, Target};
 
 pub struct Preview {
@@ -15,6 +15,7 @@ pub struct Preview {
     pub topic: Arc<str>,
     pub rules: Arc<TableRules>,
     pub label: String,
+    pub name: TableName,
     /// `None` if the target has no such table.
     pub table: Option<Table>,
     pub key: Vec<String>,
@@ -96,6 +97,7 @@ fn look(router: &mut Router, index: usize, change: Option<&Change>, previews: &m
         topic: route.topic.clone(),
         rules: route.rules.clone(),
         label: destination.label.clone(),
+        name: destination.table.name.clone(),
         table: destination.exists().then(|| destination.table.clone()),
         key: Vec::new(),
         faults: Vec::new(),

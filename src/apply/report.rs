@@ -1,6 +1,6 @@
 //! What came of a batch, for the pipeline to commit and announce.
 
-use crate::apply::Item;
+use crate::apply::{Item, Store};
 use crate::model::Operation;
 use std::collections::BTreeMap;
 
@@ -47,6 +47,8 @@ pub struct Report {
     pub tried: Vec<String>,
     /// Row images for the trace topic, as JSON.
     pub traces: Vec<Vec<u8>>,
+    /// What a dry run would have had to do to the tables first.
+    pub alterations: Vec<String>,
 }
 
 /// An error whose action takes effect with this batch.
@@ -159,6 +161,7 @@ fn tally(job: &Job, books: &Books, report: &mut Report) -> Vec<KnownRoute> {
                 .iter()
                 .any(|early| job.route(*early).destination == job.route(index).destination);
             let behind = Behind {
+                row: record.origin.row,
                 timestamp: record.timestamp,
                 is_early,
                 ..Behind::new(source, table, record.origin.offset)
@@ -183,7 +186,7 @@ fn tally(job: &Job, books: &Books, report: &mut Report) -> Vec<KnownRoute> {
                 partition,
                 source,
                 table: table.clone(),
-                has_key: job.destination(last).has_key(),
+                has_key: job.destination(last).has_key() && route.rules.settings.store != Store::Changelog,
                 change_mark,
             });
         }

@@ -16,7 +16,7 @@ pub struct Revived {
 }
 
 /// What the records before its own hold.
-pub fn absorbed(parked: &Parked, decoder: &mut dyn Decoder) -> Result<Vec<Content>, Failure> {
+pub fn absorbed(parked: &Parked, decoder: &mut Decoder) -> Result<Vec<Content>, Failure> {
     parked.records[..parked.records.len() - 1]
         .iter()
         .map(|record| decoder.decode(&record.corrected()))

@@ -13,6 +13,7 @@ use super::links::Link;
 use super::names::{self, Listing};
 use super::stack::Pending;
 use super::{Rulebook, TableRules};
+use crate::apply::Store;
 use crate::apply::wariness::Wariness;
 use crate::format::debezium::mongodb;
 use crate::ledger::{KnownRoute, Ledger};
@@ -20,7 +21,7 @@ use crate::model::{
     Cell, Change, Class, Failure, Fault, Image, Relation, SharedRow, SourceTable, Step, Table, TableName,
 };
 use crate::policy::{Action, Layer, Policy};
-use crate::target::{Capabilities, Result, Target};
+use crate::target::{Alteration, Capabilities, Result, Target};
 
 /// The route and the destination of records that belong to no table.
 pub const NOWHERE: usize = 0;
@@ -220,6 +221,9 @@ impl Router {
     /// The target's primary key, else the topology's `key`, else the record's.
     pub fn key_for(&self, route: usize, change: Option<&Change>) -> std::result::Result<Key, Box<Fault>> {
         let route = &self.routes[route];
+        if route.rules.settings.store == Store::Changelog {
+            return Ok(Key::default());
+        }
         let change = change.map(|change| route.view(change));
         let change = change.as_deref();
         let Destination { table, label, .. } = &self.destinations[route.destination];
@@ -409,7 +413,12 @@ impl Router {
         let referring = settings.references.values().flat_map(|reference| &reference.columns);
         let table = &mut self.destinations[destination].table;
         let width = table.columns.len();
-        named().chain(referring).chain(&settings.key).for_each(|name| table.learn(name));
+        let own_fields = settings.store.fields();
+        named()
+            .chain(referring)
+            .chain(&settings.key)
+            .chain(own_fields.iter().map(|field| &field.name))
+            .for_each(|name| table.learn(name));
         if table.columns.len() > width {
             self.grown.push(destination);
             self.routes.iter_mut().for_each(|route| route.bindings.forget());
@@ -461,6 +470,21 @@ impl Router {
                 format!("the topology names {what} for `{}`, and the target has none such", found.label),
             )
         });
+        let lacking =
+            Vec::from_iter(own_fields.into_iter().filter(|field| table.column(&field.name).is_none()));
+        if !lacking.is_empty() {
+            let ddl = (self.listing.capabilities.ddl)(&Alteration {
+                table: &table,
+                added: lacking.clone(),
+                key: Vec::new(),
+                widened: None,
+            });
+            let message = format!(
+                "`{}` lacks the columns of `store: {}`; add them with `{ddl}`",
+                found.label, settings.store
+            );
+            (route.fault, route.bindings.unknown) = (Some(Fault::of_table("no_column", message)), lacking);
+        }
         route.stack_key = rules.policy().stack_key.iter().filter_map(|name| table.column(name)).collect();
         (found.parents, found.children, found.ancestors) = (parents, children, ancestors);
         Ok(())

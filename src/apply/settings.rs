@@ -5,9 +5,11 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+use crate::apply::Store;
 use crate::format::Decoding;
-use crate::model::{Bounded, Period, Size, SourceTable};
-use crate::policy::{ErrorSettings, Mode, Policy, Resolved};
+use crate::kafka::Subscription;
+use crate::model::{Bounded, Failure, Partition, Period, Size, SourceTable};
+use crate::policy::{BadTransaction, ErrorSettings, Mode, Policy, Resolved};
 use crate::rules::{Columns, Expression, Reference};
 
 type Count = Bounded<1, 1_000_000>;
@@ -33,7 +35,7 @@ impl Default for ApplySettings {
             mode: Mode::default(),
             optimize_inserts: false,
             batch_size: Bounded(10_000),
-            batch_bytes: Size(16 << 20),
+            batch_bytes: Size(8 << 20),
             batch_wait: Period(Duration::from_millis(20)),
             bulk_size: None,
             // One core is the writer's, and more than four decode faster than it can write.
@@ -51,6 +53,7 @@ pub struct TableSettings {
     pub into: Option<String>,
     pub key: Vec<String>,
     pub skip: bool,
+    pub store: Store,
     #[serde(rename = "where")]
     pub filter: Option<Expression>,
     pub columns: Columns,
@@ -87,11 +90,37 @@ impl TableRules {
     }
 }
 
+/// What tells where a source transaction ends.
+#[derive(Clone)]
+pub enum Framing {
+    /// Debezium's transaction topic, with the other topics that the task reads.
+    Topic { topic: Arc<str>, read: Subscription },
+    /// Its last change says so.
+    Marks,
+}
+
+impl Framing {
+    pub fn check(&self, partitions: &[Partition]) -> Result<(), Failure> {
+        match self {
+            Self::Topic { topic, .. }
+                if partitions.iter().any(|partition| partition.topic == *topic && partition.index > 0) =>
+            {
+                Err(Failure::Misconfigured(format!(
+                    "`{topic}` has several partitions, which loses the order of commits; make it with one"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// All that the topology says about applying, checked.
 #[derive(Clone)]
 pub struct Rulebook {
     pub apply: ApplySettings,
     pub decoding: Decoding,
+    /// `None` unless source transactions are kept whole.
+    pub framing: Option<Framing>,
     pub same_types: bool,
     /// `target.schema` is `extend`.
     pub extends: bool,
@@ -103,6 +132,10 @@ pub struct Rulebook {
 impl Rulebook {
     pub fn task_policy(&self) -> &Policy {
         self.unlisted.policy()
+    }
+
+    pub fn rejects_transactions(&self) -> bool {
+        self.task_policy().on_bad_transaction == BadTransaction::RejectAll
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {

@@ -141,7 +141,7 @@ impl Exception {
         key: Option<Identity>,
         route: &mut Route,
         destination: &Destination,
-        decoder: &mut dyn Decoder,
+        decoder: &mut Decoder,
     ) -> Result<Self> {
         let (edit, parts) = match decoder.decode(&parked.record().corrected())? {
             Content::Change(own) => {
@@ -170,7 +170,7 @@ impl Stack {
         sieve: Option<&Sieve>,
         target: &mut dyn Target,
         router: &mut Router,
-        decoder: &mut dyn Decoder,
+        decoder: &mut Decoder,
         items: &[Item<'_>],
     ) -> Result<Self> {
         let known: HashSet<_> =

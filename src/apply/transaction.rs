@@ -4,6 +4,7 @@ use super::job::Job;
 use super::links;
 use super::plan::{Plan, Statement};
 use super::route::Destination;
+use crate::apply::Scene;
 use crate::model::{Class, Failure, Fault, Need, Step};
 use crate::target::{Query, Result, Target, Undone, Write};
 
@@ -22,7 +23,11 @@ pub struct Transaction<'a, 't> {
 
 impl<'a, 't> Transaction<'a, 't> {
     pub async fn begin(target: &'t mut dyn Target, job: &'a Job<'a>) -> Result<Self> {
-        target.begin().await?;
+        if job.scene.continues {
+            target.begin_attempt().await?
+        } else {
+            target.begin().await?
+        }
         Ok(Self { target, job, journal: Vec::new(), attempts: Vec::new(), has_started_again: false })
     }
 
@@ -42,6 +47,9 @@ impl<'a, 't> Transaction<'a, 't> {
         self.journal.truncate(self.attempts.pop().expect("an attempt is open"));
         if self.target.undo_attempt().await? == Undone::Attempt {
             return Ok(());
+        }
+        if self.job.scene.continues {
+            return Err(lost());
         }
         self.has_started_again = true;
         self.target.begin().await?;
@@ -63,8 +71,8 @@ impl<'a, 't> Transaction<'a, 't> {
     /// Undoes everything. No attempt may be open.
     pub async fn start_over(&mut self) -> Result<()> {
         self.journal.clear();
-        self.target.rollback().await?;
-        self.target.begin().await
+        undo_all(self.target, self.job.scene).await?;
+        if self.job.scene.continues { self.target.begin_attempt().await } else { self.target.begin().await }
     }
 
     /// Returns the deletes that are early. If there are any, the plan is half written and must be undone.
@@ -73,6 +81,20 @@ impl<'a, 't> Transaction<'a, 't> {
         self.journal.push(plan);
         Ok(early)
     }
+}
+
+/// Undoes what has been written since `Transaction::begin`.
+pub async fn undo_all(target: &mut dyn Target, scene: &Scene<'_>) -> Result<()> {
+    match scene.continues {
+        true => (target.undo_attempt().await? == Undone::Attempt).then_some(()).ok_or_else(lost),
+        false => target.rollback().await,
+    }
+}
+
+fn lost() -> Failure {
+    Failure::Unknown(
+        "the target has refused a write, and cannot undo that without the batches before it".into(),
+    )
 }
 
 async fn write(target: &mut dyn Target, plan: &mut Plan, job: &Job<'_>) -> Result<Vec<(usize, Box<Fault>)>> {

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use std::net::SocketAddr;
 
+use crate::format::Format;
 use crate::ledger::{ExceptionFilter, ParkedState};
 use crate::model::Class;
 use crate::ops::reload::Point;
@@ -120,9 +121,12 @@ pub struct Init {
     /// The schema registry, for Avro
     #[arg(long, value_name = "URL")]
     pub schema_registry: Option<String>,
+    /// The format of the records
+    #[arg(long, default_value = "debezium")]
+    pub format: Format,
     /// A librdkafka property, for TLS and SASL
-    #[arg(long, short = 'X', value_name = "NAME=VALUE", value_parser = assignment)]
-    pub kafka: Vec<(String, String)>,
+    #[arg(long, short = 'X', value_name = "NAME=VALUE")]
+    pub kafka: Vec<String>,
 }
 
 #[derive(Args)]
@@ -177,7 +181,7 @@ pub enum Exceptions {
         #[command(flatten)]
         selection: Selection,
         /// Then go on with each new dead letter, decoded, until Ctrl-C
-        #[arg(long, short)]
+        #[arg(long, short, conflicts_with = "state")]
         follow: bool,
     },
     /// Show exceptions in full: the row after each step, the target's message and a remedy
@@ -237,7 +241,7 @@ pub struct Edit {
     pub value: Option<PathBuf>,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(column, value)| (column.into(), value.into()))
         .ok_or("expected a name, = and a value")

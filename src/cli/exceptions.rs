@@ -5,6 +5,7 @@ use crate::control::Letters;
 use crate::kafka::Moment;
 use crate::ledger::Summary;
 use crate::member::kafka_source;
+use crate::ops;
 use crate::ops::exceptions::Discarded;
 use std::collections::HashSet;
 use std::io::IsTerminal;
@@ -122,13 +123,14 @@ async fn list(
 async fn follow(topology: &Topology, selection: &Selection) -> Result<()> {
     let (source, mut listed) = (kafka_source(topology)?, HashSet::new());
     let mut letters = Letters::open(&source.cluster, topology.rulebook.decoding.decoder(), Moment::End)?;
+    let tables = ops::tables_named(topology, &selection.table).await?;
     list(topology, selection, |summary| _ = listed.insert(summary.id.clone())).await?;
     let is_among = |wanted: Vec<&str>, own: &str| {
         wanted.is_empty() || wanted.iter().any(|one| one.eq_ignore_ascii_case(own))
     };
     loop {
         let Some(letter) = letters.poll()?.filter(|letter| !listed.remove(&letter.id)) else { continue };
-        if is_among(selection.table.iter().map(String::as_str).collect(), &letter.table)
+        if is_among(tables.iter().map(String::as_str).collect(), &letter.table)
             && is_among(selection.class.iter().map(|class| class.name()).collect(), &letter.class)
             && is_among(selection.ids.iter().map(String::as_str).collect(), &letter.id)
         {

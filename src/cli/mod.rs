@@ -158,11 +158,17 @@ async fn reload(Reload { topology, table, from, truncate, fresh_snapshot, yes }:
     Ok(())
 }
 
-async fn init(Init { brokers, target, name, topic, schema_registry, kafka }: Init) -> Result<()> {
+async fn init(Init { brokers, target, name, topic, schema_registry, format, kafka }: Init) -> Result<()> {
+    // The parser of arguments would quote one that it refuses, and it may be a password.
+    let kafka = kafka
+        .iter()
+        .map(|text| args::assignment(text))
+        .collect::<Result<_, _>>()
+        .map_err(|why| Failure::Misconfigured(format!("-X: {why}")))?;
     let path = PathBuf::from(format!("{name}.yaml"));
     anyhow::ensure!(!path.exists(), "{} exists already; give another --name", path.display());
     let request =
-        ops::init::Request { name, brokers, target, topics: topic, registry: schema_registry, kafka };
+        ops::init::Request { name, brokers, target, topics: topic, registry: schema_registry, format, kafka };
     let draft = ops::init::draft(&request, Path::new("")).await?;
     std::fs::write(&path, &draft.text).with_context(|| format!("cannot write {}", path.display()))?;
     say(format!("Wrote {}:\n\n{}", path.display(), draft.text));

@@ -75,6 +75,9 @@ pub fn status(status: &Status, topology: &Path) -> String {
         status.open_exceptions,
         counter(&status.errors),
     )];
+    parts.extend(status.standing_by.iter().map(|others| {
+        format!("Source transactions are kept whole, so one member is active. Standing by: {}.", others.len())
+    }));
     parts.extend(status.warnings());
     parts.extend(status.reload.as_ref().map(progress));
     if status.unpublished > 0 {
@@ -156,6 +159,7 @@ pub fn exception(shown: &Shown) -> String {
         ("Key", summary.key.as_ref().map_or("", |key| key.get()).into()),
         ("Operation", summary.operation.map_or("", |operation| operation.name()).into()),
         ("Position", format!("{}, parked at {:.0}", summary.origin, summary.time)),
+        ("Transaction", summary.transaction.clone().unwrap_or_default()),
         ("Absorbed", shown.absorbed.join(", ")),
         ("Failed at", format!("{}, as {} ({})", summary.step, summary.class, summary.code)),
         ("Column", summary.column.clone().unwrap_or_default()),
@@ -226,7 +230,7 @@ pub fn letter(letter: &Letter) -> String {
         + &format!("\n    {:.2000}", contents.text().replace('\n', "\\n"))
 }
 
-pub fn dry_run(DryRun { report, untried }: &DryRun) -> String {
+pub fn dry_run(DryRun { report, untried, standing }: &DryRun) -> String {
     const NAMED: usize = 20;
     let mut tables = BTreeMap::<_, [u64; Outcome::ALL.len()]>::new();
     report.outcomes.iter().for_each(|((table, _, outcome), count)| {
@@ -262,6 +266,23 @@ pub fn dry_run(DryRun { report, untried }: &DryRun) -> String {
             .holds
             .iter()
             .map(|(table, hold)| format!("`{table}` would be {}: {}", hold.kind, hold.halt.reason)),
+    );
+    parts.extend(
+        report
+            .alterations
+            .iter()
+            .map(|what| format!("A run would {what} first, so that table's records were not tried.")),
+    );
+    parts.extend(
+        standing
+            .holds
+            .iter()
+            .map(|(table, hold)| format!("`{table}` is {}, so its records were not tried.", hold.kind)),
+    );
+    parts.extend(
+        standing.stop.iter().map(|halt| {
+            format!("The task is stopped, and does none of this before `resume`: {}", halt.reason)
+        }),
     );
     parts.extend(report.stop.iter().map(|halt| format!("The task would stop: {}", halt.reason)));
     parts.extend((*untried > 0).then(|| format!("About {untried} more were not tried.")));

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::format::Decoder;
 use crate::kafka::{Cluster, Moment, Tail};
-use crate::model::{Content, Partition, Record};
+use crate::model::{Content, Origin, Partition, Record};
 use crate::target::Result;
 
 /// How soon a new table's dead-letter topic is found.
@@ -42,7 +42,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub fn of(record: &Record, decoder: &mut dyn Decoder) -> Result<Self> {
+    pub fn of(record: &Record, decoder: &mut Decoder) -> Result<Self> {
         let json = |image: &crate::model::Image| RawValue::from_string(image.to_json()).ok();
         Ok(match decoder.decode(record)? {
             Content::Change(change) => Self {
@@ -64,7 +64,7 @@ impl Contents {
 }
 
 impl Letter {
-    fn read(letter: &Record, decoder: &mut dyn Decoder) -> Result<Self> {
+    fn read(letter: &Record, decoder: &mut Decoder) -> Result<Self> {
         let header =
             |name: &str| String::from_utf8_lossy(&letter.headers.get(name).unwrap_or_default()).into_owned();
         let [id, action, class, step, table, column, omitted] =
@@ -74,7 +74,12 @@ impl Letter {
             .map(|name| header(&format!("__connect.errors.{name}")));
         let time =
             letter.timestamp.and_then(|millis| Timestamp::from_millisecond(millis).ok()).unwrap_or_default();
-        let contents = if omitted.is_empty() { Contents::of(letter, decoder)? } else { Contents::default() };
+        let origin = Origin { row: header("sluicegate.row").parse().unwrap_or(0), ..letter.origin.clone() };
+        let contents = if omitted.is_empty() {
+            Contents::of(&Record { origin, ..letter.clone() }, decoder)?
+        } else {
+            Contents::default()
+        };
         let (partition, offset) = (partition.parse().unwrap_or(-1), offset.parse().unwrap_or(-1));
         Ok(Self { id, time, action, class, step, table, topic, partition, offset, column, message, contents })
     }
@@ -87,7 +92,7 @@ impl Letter {
 /// Its calls block.
 pub struct Letters<'a> {
     cluster: &'a Cluster,
-    decoder: Box<dyn Decoder>,
+    decoder: Decoder,
     tail: Tail,
     next: BTreeMap<Partition, i64>,
     looked_at: Instant,
@@ -95,7 +100,7 @@ pub struct Letters<'a> {
 
 impl<'a> Letters<'a> {
     /// `from` is for the topics that there are now. Later ones are read from their start.
-    pub fn open(cluster: &'a Cluster, decoder: Box<dyn Decoder>, from: Moment) -> Result<Self> {
+    pub fn open(cluster: &'a Cluster, decoder: Decoder, from: Moment) -> Result<Self> {
         let tail = Tail::new(&cluster.settings, &BTreeMap::new())?;
         let mut letters = Self { cluster, decoder, tail, next: BTreeMap::new(), looked_at: Instant::now() };
         letters.find_topics(from).map(|()| letters)
@@ -108,7 +113,7 @@ impl<'a> Letters<'a> {
         }
         self.tail
             .next_record(&mut self.next)?
-            .map(|letter| Letter::read(&letter, &mut *self.decoder))
+            .map(|letter| Letter::read(&letter, &mut self.decoder))
             .transpose()
     }
 

@@ -9,4 +9,4 @@ pub mod runs;
 pub use health::{Health, OUTAGE_LASTS};
 pub use letters::{Contents, Letter, Letters};
 pub use listener::{Listener, recent_events};
-pub use publisher::Publisher;
+pub use publisher::{Published, Publisher};

@@ -7,6 +7,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use crate::kafka::{Cluster, Post, PostError, Result, blocking, close_aside};
 use crate::ledger::{Lane, Ledger, Message};
 use crate::model::Failure;
@@ -16,6 +18,14 @@ use crate::target::Target;
 const MOST_BYTES: usize = 4 << 20;
 /// Even a letter with nothing but our own headers has been refused after this many tries.
 const MOST_SHORTENINGS: u32 = 2;
+
+#[derive(PartialEq)]
+pub enum Published {
+    Nothing,
+    /// There may be more.
+    Some,
+    All,
+}
 
 pub struct Publisher {
     lane: Lane,
@@ -49,8 +59,8 @@ impl Publisher {
         }
     }
 
-    /// Publishes the oldest messages. `false` if there were none.
-    pub async fn publish(&mut self, target: &mut dyn Target) -> Result<bool> {
+    /// Publishes the oldest messages.
+    pub async fn publish(&mut self, target: &mut dyn Target) -> Result<Published> {
         let outcome = self.try_publish(target).await;
         if outcome.is_err() {
             self.close();
@@ -59,7 +69,7 @@ impl Publisher {
         outcome
     }
 
-    async fn try_publish(&mut self, target: &mut dyn Target) -> Result<bool> {
+    async fn try_publish(&mut self, target: &mut dyn Target) -> Result<Published> {
         if self.post.is_none() {
             self.ensure([self.cluster.own.control.clone()].into()).await?;
             let (cluster, lane) = (self.cluster.clone(), self.lane);
@@ -69,9 +79,10 @@ impl Publisher {
                 self.ledger.acknowledge(target, lane, &receipt).await?;
             }
         }
+        let began = Timestamp::now();
         let (receipt, mut messages) = self.ledger.collect(target, self.lane, self.max_bytes).await?;
         if messages.is_empty() {
-            return Ok(false);
+            return Ok(Published::Nothing);
         }
         self.ensure(messages.iter().map(|message| message.topic.clone()).collect()).await?;
         if self.shortenings > 0 {
@@ -86,6 +97,14 @@ impl Publisher {
                 self.post = Some(post);
                 (self.max_bytes, self.shortenings) = (MOST_BYTES.min(2 * self.max_bytes.max(bytes)), 0);
                 self.ledger.acknowledge(target, self.lane, &receipt).await?;
+                if self
+                    .ledger
+                    .oldest_unpublished(target, self.lane)
+                    .await?
+                    .is_none_or(|oldest| oldest > began)
+                {
+                    return Ok(Published::All);
+                }
             }
             Err(PostError::TooLarge) if count > 1 => self.max_bytes = bytes / 2,
             Err(PostError::TooLarge) if self.lane == Lane::Letters && self.shortenings < MOST_SHORTENINGS => {
@@ -102,7 +121,7 @@ impl Publisher {
                 return Err(if let PostError::Other(failure) = error { failure } else { too_small() });
             }
         }
-        Ok(true)
+        Ok(Published::Some)
     }
 
     async fn ensure(&mut self, mut topics: BTreeSet<String>) -> Result<()> {

@@ -25,7 +25,7 @@ pub fn as_text(bytes: Bytes) -> Result<ByteString, Unreadable> {
 }
 
 /// A string that is borrowed unless it has escapes.
-#[derive(serde::Deserialize, Default, PartialEq)]
+#[derive(serde::Deserialize, Default, PartialEq, Clone)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// An object's members in order, their values not yet read.

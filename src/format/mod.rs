@@ -1,32 +1,58 @@
 //! Wire formats: each turns a record's bytes into a change. Their only I/O is to ask a `Registry`.
 
 mod avro;
+mod canal;
 mod connect;
 pub mod debezium;
+mod dms;
+mod envelope;
+mod goldengate;
 mod json;
-
-pub use avro::Registry;
-pub use connect::{Encoding, Reading};
+mod likeness;
+mod literal;
+mod maxwell;
+mod qlik;
+mod reading;
 
 use std::sync::Arc;
 
-use crate::model::{Class, Content, Failure, Fault, Image, Record, Step, named_enum};
+pub use avro::Registry;
+pub use connect::Encoding;
+pub use reading::Reading;
+
+use crate::model::{Binary, Change, Class, Content, Failure, Fault, Image, Record, Stamp, Step, named_enum};
+use envelope::Envelopes;
 
 named_enum! {
     #[derive(Default)]
     Format {
         #[default]
         Debezium = "debezium",
+        Flat = "flat",
+        Qlik = "qlik",
+        Dms = "dms",
+        GoldenGate = "goldengate",
+        Maxwell = "maxwell",
+        Canal = "canal",
     }
 }
 
-/// It remembers the schemas and shapes that it has seen, which changes its speed and never its answer.
-pub trait Decoder: Send + Sync {
-    /// It fails only if a schema cannot be fetched, which is not the record's fault.
-    fn decode(&mut self, record: &Record) -> Result<Content, Failure>;
+impl Format {
+    /// Its records say which is the last of a source transaction.
+    pub fn marks_transactions(self) -> bool {
+        matches!(self, Self::Qlik | Self::Maxwell)
+    }
+}
 
-    /// A start of this value that the decoder knows already, and that records may therefore share.
-    fn known_start(&self, topic: &str, value: &[u8]) -> Option<Arc<str>>;
+/// One format. It remembers the schemas and shapes that it has seen, which changes its speed and never its answer.
+trait Wire: Send + Sync {
+    /// Returns the first row of the message, and adds any others to `more`. It fails only if a schema cannot be
+    /// fetched, which is not the record's fault.
+    fn read(&mut self, record: &Record, more: &mut Vec<Change>) -> Result<Content, Failure>;
+
+    fn known_start(&self, _topic: &str, _value: &[u8]) -> Option<Arc<str>> {
+        None
+    }
 }
 
 /// A format, with what it needs.
@@ -34,13 +60,75 @@ pub trait Decoder: Send + Sync {
 pub struct Decoding {
     pub format: Format,
     pub registry: Option<Arc<dyn Registry>>,
+    pub binary: Option<Binary>,
+    pub wants_stamps: bool,
+}
+
+pub struct Decoder {
+    wire: Box<dyn Wire>,
+    format: Format,
+    wants_stamps: bool,
 }
 
 impl Decoding {
-    pub fn decoder(&self) -> Box<dyn Decoder> {
-        match self.format {
-            Format::Debezium => Box::new(debezium::Debezium::new(avro::Plans::new(self.registry.clone()))),
+    pub fn decoder(&self) -> Decoder {
+        let Self { format, wants_stamps, .. } = *self;
+        let debezium = || debezium::Debezium::new(avro::Plans::new(self.registry.clone()), wants_stamps);
+        let wire: Box<dyn Wire> = match format {
+            Format::Debezium => Box::new(debezium()),
+            Format::Flat => Box::new(debezium::Flat::new(debezium())),
+            Format::Qlik => Box::new(Envelopes::<qlik::Qlik>::new(self)),
+            Format::Dms => Box::new(Envelopes::<dms::Dms>::new(self)),
+            Format::GoldenGate => Box::new(Envelopes::<goldengate::GoldenGate>::new(self)),
+            Format::Maxwell => Box::new(Envelopes::<maxwell::Maxwell>::new(self)),
+            Format::Canal => Box::new(Envelopes::<canal::Canal>::new(self)),
+        };
+        Decoder { wire, format, wants_stamps }
+    }
+}
+
+impl Decoder {
+    /// The row of the message that the record's origin names.
+    pub fn decode(&mut self, record: &Record) -> Result<Content, Failure> {
+        let mut more = Vec::new();
+        let first = self.decode_rows(record, &mut more)?;
+        Ok(match (record.origin.row as usize).checked_sub(1) {
+            Some(index) if index < more.len() => Content::Change(more.swap_remove(index)),
+            // What a person has put in its place may be a message of that one row.
+            Some(_) if !more.is_empty() => {
+                Unreadable::from("has fewer rows than it had").into_content("value", None)
+            }
+            _ => first,
+        })
+    }
+
+    /// Returns the first row of the message, and puts any others into `more`, which is empty.
+    pub fn decode_rows(&mut self, record: &Record, more: &mut Vec<Change>) -> Result<Content, Failure> {
+        let mut first = self.wire.read(record, more)?;
+        match &mut first {
+            Content::Undecodable { fault, .. } => {
+                if let Some(other) = record
+                    .whole_value()
+                    .and_then(|value| likeness::of(&value))
+                    .filter(|other| *other != self.format)
+                {
+                    fault.message +=
+                        &format!("; it looks like `{other}`, and `source.format` is `{}`", self.format);
+                }
+            }
+            Content::Change(first) if self.wants_stamps => {
+                for (row, change) in (0..).zip([first].into_iter().chain(more)) {
+                    change.stamp.get_or_insert_with(|| Stamp::at(record, None, None)).origin.row = row;
+                }
+            }
+            _ => {}
         }
+        Ok(first)
+    }
+
+    /// A start of this value that the decoder knows already, and that records may therefore share.
+    pub fn known_start(&self, topic: &str, value: &[u8]) -> Option<Arc<str>> {
+        self.wire.known_start(topic, value)
     }
 }
 

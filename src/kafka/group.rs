@@ -3,13 +3,13 @@
 //! reach can hold up a rebalance, and it is the ledger's fence that makes a handover safe.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientContext, Offset};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use tokio::sync::{oneshot, watch};
 
 use super::client::{self, Context, partition_list};
@@ -18,13 +18,14 @@ use crate::model::Partition;
 
 /// Committed beside our offsets, to tell them from those that a person has set.
 const OURS: &str = "sluicegate";
-const POLL_EVERY: Duration = Duration::from_millis(20);
+/// While this member has no partitions, and once it has.
+const POLL_EVERY: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(100)];
 const MIRROR_EVERY: Duration = Duration::from_secs(1);
 
 type Positions = BTreeMap<Partition, i64>;
 
 enum Request {
-    Subscribe(BTreeSet<String>),
+    Subscribe(BTreeSet<Partition>),
     Rejoin,
     /// Positions just read from the ledger, to hold against the group's.
     Compare(Positions),
@@ -41,10 +42,12 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub fn new(settings: &KafkaSettings) -> Result<Self> {
+    /// With a `token` topic, the member that has its first partition has them all, and the others stand by.
+    pub fn new(settings: &KafkaSettings, token: Option<String>) -> Result<Self> {
         let ((assigned, assignment), (troubled, trouble)) =
             (watch::channel(BTreeSet::new()), watch::channel(None));
-        let context = GroupContext { log: Context::default(), assigned, troubled };
+        let context =
+            GroupContext { log: Context::default(), assigned, troubled, token, all: Mutex::default() };
         let (consumer, (requests, inbox)) =
             (client::create(&settings.group_member(), context)?, mpsc::channel());
         std::thread::spawn(move || {
@@ -53,8 +56,8 @@ impl Membership {
         Ok(Self { requests, assignment, trouble })
     }
 
-    pub fn subscribe(&self, topics: BTreeSet<String>) {
-        _ = self.requests.send(Request::Subscribe(topics));
+    pub fn subscribe(&self, all: BTreeSet<Partition>) {
+        _ = self.requests.send(Request::Subscribe(all));
     }
 
     /// Gives up the partitions, so that the group settles anew whose they are.
@@ -88,12 +91,9 @@ impl Member {
     fn serve(mut self, inbox: &mpsc::Receiver<Request>) {
         let mut mirrored_at = Instant::now();
         let left = loop {
-            match inbox.recv_timeout(POLL_EVERY) {
-                Ok(Request::Subscribe(topics)) if topics == self.topics => {}
-                Ok(Request::Subscribe(topics)) => {
-                    self.topics = topics;
-                    self.subscribe();
-                }
+            let has_partitions = !self.consumer.context().assigned.borrow().is_empty();
+            match inbox.recv_timeout(POLL_EVERY[usize::from(has_partitions)]) {
+                Ok(Request::Subscribe(all)) => self.follow(all),
                 Ok(Request::Rejoin) => {
                     self.consumer.unsubscribe();
                     self.subscribe();
@@ -118,6 +118,22 @@ impl Member {
             }
         }
         _ = left.map(|left| left.send(()));
+    }
+
+    fn follow(&mut self, all: BTreeSet<Partition>) {
+        let context = self.consumer.context();
+        let topics = context.token.clone().map_or_else(
+            || all.iter().map(|partition| partition.topic.to_string()).collect(),
+            |token| [token].into(),
+        );
+        if context.token.is_some() {
+            *context.all.lock().expect("never poisoned") = all;
+            context.announce(&self.consumer.assignment().unwrap_or_default());
+        }
+        if topics != self.topics {
+            self.topics = topics;
+            self.subscribe();
+        }
     }
 
     fn subscribe(&self) {
@@ -162,6 +178,24 @@ struct GroupContext {
     log: Context,
     assigned: watch::Sender<BTreeSet<Partition>>,
     troubled: watch::Sender<Option<String>>,
+    token: Option<String>,
+    all: Mutex<BTreeSet<Partition>>,
+}
+
+impl GroupContext {
+    fn announce(&self, list: &TopicPartitionList) {
+        let mut now = BTreeSet::from_iter(
+            list.elements().iter().map(|element| Partition::new(element.topic(), element.partition())),
+        );
+        if let Some(token) = &self.token {
+            now = if now.contains(&Partition::new(token, 0)) {
+                self.all.lock().expect("never poisoned").clone()
+            } else {
+                BTreeSet::new()
+            };
+        }
+        self.assigned.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
+    }
 }
 
 impl ClientContext for GroupContext {
@@ -184,9 +218,7 @@ impl ConsumerContext for GroupContext {
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, _: &Rebalance<'_>) {
         let list = consumer.assignment().unwrap_or_default();
         _ = consumer.pause(&list);
-        let now: BTreeSet<_> =
-            list.elements().iter().map(|e| Partition::new(e.topic(), e.partition())).collect();
-        self.assigned.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
+        self.announce(&list);
         self.troubled.send_replace(None);
     }
 }

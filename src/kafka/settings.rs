@@ -56,10 +56,10 @@ impl KafkaSettings {
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.wait.max.ms", "100"),
             // Fetches are measured compressed, and JSON with schemas grows twentyfold.
-            ("queued.max.messages.kbytes", "8192"),
+            ("queued.max.messages.kbytes", "4096"),
             ("queued.min.messages", "10000"),
-            ("fetch.max.bytes", "524288"),
-            ("message.max.bytes", "524288"),
+            ("fetch.max.bytes", "262144"),
+            ("message.max.bytes", "262144"),
             ("receive.message.max.bytes", "1000000000"),
         ];
         let mut config = self.consumer(group, &defaults);

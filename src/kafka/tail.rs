@@ -51,10 +51,9 @@ impl Tail {
         self.consumer.incremental_assign(&list).map_err(|error| self.failure(&error))
     }
 
-    /// Delivers no more of this partition.
-    pub fn pause(&self, partition: &Partition) -> Result<()> {
-        self.consumer
-            .pause(&partition_list([(partition, Offset::Invalid)]))
+    pub fn set_paused(&self, partition: &Partition, is_paused: bool) -> Result<()> {
+        let list = partition_list([(partition, Offset::Invalid)]);
+        if is_paused { self.consumer.pause(&list) } else { self.consumer.resume(&list) }
             .map_err(|error| self.failure(&error))
     }
 

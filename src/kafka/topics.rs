@@ -131,12 +131,15 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    pub fn matches(&self, topic: &str) -> bool {
+        self.names.iter().any(|name| name == topic)
+            || self.patterns.iter().any(|pattern| pattern.is_match(topic))
+    }
+
     /// A pattern never takes the task's own topics, nor Kafka's.
     pub fn takes(&self, topic: &str, own: &OwnTopics) -> bool {
         self.names.iter().any(|name| name == topic)
-            || (!topic.starts_with("__")
-                && !own.includes(topic)
-                && self.patterns.iter().any(|p| p.is_match(topic)))
+            || (!topic.starts_with("__") && !own.includes(topic) && self.matches(topic))
     }
 }
 

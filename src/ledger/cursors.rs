@@ -44,6 +44,7 @@ pub struct Behind {
     pub source: SourceTable,
     pub table: String,
     pub offset: i64,
+    pub row: u32,
     pub last_delete: Option<i64>,
     /// That of the record at `offset`, which tells when retention will delete it.
     pub timestamp: Option<i64>,
@@ -55,11 +56,20 @@ pub struct Behind {
 
 impl Behind {
     pub fn new(source: SourceTable, table: String, offset: i64) -> Self {
-        Self { source, table, offset, last_delete: None, timestamp: None, is_early: false, upserts_until: 0 }
+        Self {
+            source,
+            table,
+            offset,
+            row: 0,
+            last_delete: None,
+            timestamp: None,
+            is_early: false,
+            upserts_until: 0,
+        }
     }
 
     pub fn position(&self) -> Position {
-        Position { offset: self.offset, last_delete: self.last_delete, last_record: None }
+        Position { offset: self.offset, row: self.row, last_delete: self.last_delete, last_record: None }
     }
 }
 
@@ -95,6 +105,7 @@ impl Ledger {
                 owner: string(&row[OWNER]).into(),
                 position: Position {
                     offset: int(&row[OFFSET]),
+                    row: int(&row[ROW]) as u32,
                     last_delete: row[LAST_DELETE].as_int(),
                     last_record: row[LAST_RECORD].as_int(),
                 },
@@ -148,6 +159,7 @@ impl Ledger {
         let expected = |partition| {
             let mut row = self.fence(log, partition, &old[partition]);
             row[OFFSET] = Cell::Int(old[partition].position.offset);
+            row[ROW] = Cell::Int(old[partition].position.row.into());
             row
         };
         let old: Vec<_> = new.keys().map(expected).collect();
@@ -174,6 +186,7 @@ impl Ledger {
         row[TOPIC_ID] = text(&cursor.topic_id);
         row[OWNER] = text(&cursor.owner);
         row[OFFSET] = Cell::Int(cursor.position.offset);
+        row[ROW] = Cell::Int(cursor.position.row.into());
         row[LAST_DELETE] = optional(cursor.position.last_delete, Cell::Int);
         row[LAST_RECORD] = optional(cursor.position.last_record, Cell::Int);
         row[UPSERTS_UNTIL] = Cell::Int(cursor.upserts_until);

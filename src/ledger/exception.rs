@@ -49,6 +49,9 @@ pub struct Summary {
     pub code: String,
     pub message: String,
     pub time: Timestamp,
+    /// The source transaction that was rejected whole with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transaction: Option<String>,
     /// With `revision`, it names what was read from the ledger.
     #[serde(skip)]
     pub slot: Slot,
@@ -58,8 +61,8 @@ pub struct Summary {
 
 impl Summary {
     /// For one key, it rises in the order of the log.
-    pub fn age(&self) -> (Timestamp, i64) {
-        (self.time, self.origin.offset)
+    pub fn age(&self) -> (Timestamp, (i64, u32)) {
+        (self.time, self.origin.place())
     }
 }
 
@@ -81,8 +84,21 @@ impl Parked {
     }
 
     pub(super) fn pack(&self, out: &mut Vec<u8>) {
-        let Summary { id, state, class, step, table, operation, key, column, code, message, time, .. } =
-            &self.summary;
+        let Summary {
+            id,
+            state,
+            class,
+            step,
+            table,
+            operation,
+            key,
+            column,
+            code,
+            message,
+            time,
+            transaction,
+            ..
+        } = &self.summary;
         for text in [id, state.name(), class.name(), step.name(), code, message] {
             put_text(out, Some(text));
         }
@@ -91,6 +107,7 @@ impl Parked {
             operation.map(Operation::name),
             key.as_deref().map(RawValue::get),
             column.as_deref(),
+            transaction.as_deref(),
         ] {
             put_text(out, text);
         }
@@ -106,7 +123,7 @@ impl Parked {
         let mut text = || take_text(&mut packed);
         let (id, state, class, step, code, message) =
             (text()??, text()??, text()??, text()??, text()??, text()??);
-        let (table, operation, key, column) = (text()?, text()?, text()?, text()?);
+        let (table, operation, key, column, transaction) = (text()?, text()?, text()?, text()?, text()?);
         let time = Timestamp::from_millisecond(packed.try_get_i64().ok()?).ok()?;
         let mut hash = || take_part(&mut packed)?.map(|mut bytes| bytes.try_get_i64()).transpose().ok();
         let hashes = Hashes { row: hash()?, other_row: hash()?, group: hash()? };
@@ -127,6 +144,7 @@ impl Parked {
             code,
             message,
             time,
+            transaction,
             slot,
             revision: 0,
         };

@@ -58,6 +58,7 @@ tables! {
         EPOCH "epoch" integer,
         OWNER "owner" text,
         OFFSET "next_offset" integer,
+        ROW "next_row" integer,
         LAST_DELETE "last_delete" integer,
         LAST_RECORD "last_record" integer,
         UPSERTS_UNTIL "upserts_until" integer,

@@ -1,6 +1,7 @@
 //! What a member does beside applying records. Each chore has its own connection and never gives up.
 
 use super::lag::{Lag, Positions};
+use crate::policy::Policy;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use tokio::time::sleep;
 use super::Member;
 use super::group::Group;
 use super::retry::Retry;
-use crate::control::Publisher;
+use crate::control::{Published, Publisher};
 use crate::kafka::{Moment, blocking};
 use crate::ledger::{ExceptionFilter, Lane, Ledger, ParkedState};
 use crate::model::Failure;
@@ -20,7 +21,9 @@ use crate::source::Source;
 use crate::target::{Link, Result};
 
 /// How soon the publisher finds what other members and commands have put into the outbox.
-const OUTBOX_POLL: Duration = Duration::from_millis(250);
+const OUTBOX_POLL: Duration = Duration::from_millis(500);
+/// A Kafka transaction costs as much as thousands of records, so in a storm each takes the letters of several batches.
+const STORM_PAUSE: Duration = Duration::from_millis(200);
 const TOPIC_POLL: Duration = Duration::from_secs(3);
 
 /// Also decides who leads: the first of the living members.
@@ -45,6 +48,11 @@ pub async fn publish(member: Arc<Member>, group: Arc<Group>, lane: Lane) {
     let (mut link, mut retry) =
         member.chore(if lane == Lane::Letters { "dead letters" } else { "control events" });
     let mut publisher = Publisher::new(lane, &member.parts.ledger, &group.source.cluster);
+    // Other members need this one's counts at once only where there is a threshold.
+    let has_threshold = |policy: &Policy| {
+        policy.escalate_data.is_some() || policy.escalate_conflicts.is_some() || policy.stop_after.is_some()
+    };
+    let is_urgent = lane == Lane::Events && member.parts.rulebook.policies().any(has_threshold);
     let mut is_leader = member.is_leader.subscribe();
     loop {
         if !*is_leader.borrow_and_update() {
@@ -55,8 +63,10 @@ pub async fn publish(member: Arc<Member>, group: Arc<Group>, lane: Lane) {
         }
         let posted = member.parts.posted.notified();
         let published = async { publisher.publish(link.target().await?).await }.await;
-        if retry.note(link.checked(published)).await == Some(false) {
-            _ = tokio::time::timeout(OUTBOX_POLL, posted).await;
+        match retry.note(link.checked(published)).await {
+            Some(Published::Nothing) => _ = tokio::time::timeout(OUTBOX_POLL, posted).await,
+            Some(Published::All) if !is_urgent => sleep(STORM_PAUSE).await,
+            _ => {}
         }
     }
 }
@@ -84,7 +94,7 @@ pub async fn drain_outbox(member: &Member, link: &mut Link, patience: Duration) 
                 "{waiting} dead letters and events are still in the outbox; the next run publishes them"
             );
             return Ok(());
-        } else if last.1.elapsed() > 4 * OUTBOX_POLL {
+        } else if last.1.elapsed() > 2 * OUTBOX_POLL {
             // The member whose turn it is may be gone.
             member.is_leader.send_if_modified(|was| !std::mem::replace(was, true));
         }
@@ -103,9 +113,11 @@ pub async fn watch_topics(member: Arc<Member>, group: Arc<Group>, positions: wat
             let ours: Vec<_> = assigned.into_iter().filter(|partition| all.contains(partition)).collect();
             Ok((source.cluster.offsets(&ours, Moment::End)?, all))
         });
-        let seen = seen.await.inspect(|(_, all)| {
-            group.membership.subscribe(all.iter().map(|p| p.topic.to_string()).collect())
-        });
+        let seen = seen.await.inspect(|(_, all)| group.membership.subscribe(all.iter().cloned().collect()));
+        match member.parts.lack.borrow().as_ref() {
+            Some(lack) => member.health.failing("source transactions", lack),
+            None => member.health.fine("source transactions"),
+        }
         let trouble = group.membership.trouble.borrow().clone().map(Failure::Outage);
         if let Some((ends, _)) = retry.note(trouble.map_or(seen, Err)).await {
             lag.measure(&ends, &positions.borrow(), &member.parts.metrics);
@@ -124,7 +136,7 @@ pub async fn tend_exceptions(member: Arc<Member>) {
     let mut cleaned_at = Instant::now();
     let clean_every = policy.stack_keep.clamp(Duration::from_secs(1), Duration::from_secs(600));
     loop {
-        sleep(policy.replay_every.unwrap_or(clean_every).max(OUTBOX_POLL)).await;
+        sleep(policy.replay_every.unwrap_or(clean_every).max(STORM_PAUSE)).await;
         if !*member.is_leader.borrow() {
             continue;
         }

@@ -26,7 +26,7 @@ pub async fn copy_ledger(topology: &Topology, path: &Path, target: &mut dyn Targ
     let mut listing = ledger.listing(target, &filter).await?;
     while let Some(page) = listing.next(ledger, target).await? {
         for parked in page {
-            let (summary, contents) = (&parked.summary, Contents::of(parked.record(), &mut *decoder)?);
+            let (summary, contents) = (&parked.summary, Contents::of(parked.record(), &mut decoder)?);
             let (time, position, table) =
                 (summary.time.to_string(), summary.origin.to_string(), summary.table.as_deref());
             let (class, step, table) = (summary.class.name(), summary.step.name(), table.unwrap_or_default());
@@ -89,7 +89,7 @@ impl Copier {
 fn copy_topics(
     path: &Path,
     cluster: &Cluster,
-    decoder: Box<dyn Decoder>,
+    decoder: Decoder,
     health: &Health,
     must_finish: &mut impl FnMut() -> bool,
 ) -> Result<bool> {

@@ -83,7 +83,7 @@ pub async fn survey(
     let records = blocking(move || sampled.sample(&known)).await?;
     let samples = records
         .into_iter()
-        .map(|record| Ok(Entry { content: decoder.decode(&record)?, record }))
+        .map(|record| decoder.decode(&record).map(|content| Entry::new(record, content)))
         .collect::<Result<Vec<_>>>()?;
     let mut topics: Vec<_> = extents.keys().map(|partition| partition.topic.clone()).collect();
     topics.dedup();

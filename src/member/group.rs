@@ -20,19 +20,25 @@ impl Group {
     pub async fn reach(
         source: &Arc<KafkaSource>,
         state: &State,
+        has_one_active_member: bool,
         retry: &mut Retry,
     ) -> Result<(Self, Extents)> {
-        let membership = Membership::new(&source.cluster.settings)?;
+        let membership = Membership::new(
+            &source.cluster.settings,
+            has_one_active_member.then(|| source.cluster.own.control.clone()),
+        )?;
         let reach = async || {
             let (source, state, membership) = (source.clone(), state.clone(), membership.clone());
             blocking(move || {
                 let (cluster, extents) = (&source.cluster, source.extents(&source.partitions()?)?);
                 // Joining takes a while, and goes on beside the rest of the start.
-                membership.subscribe(extents.keys().map(|partition| partition.topic.to_string()).collect());
+                let join = || membership.subscribe(extents.keys().cloned().collect());
+                (!has_one_active_member).then(join);
                 // Dead letters can wait in the outbox for their topic. The control topic must be read first.
                 if cluster.ensure(&cluster.own.fixed().collect::<Vec<_>>()).is_err() {
                     cluster.ensure(&[&cluster.own.control])?;
                 }
+                join();
                 Ok::<_, Failure>((Listener::start(cluster, &state)?, extents))
             })
             .await

@@ -176,6 +176,7 @@ impl Member {
             metrics: metrics.clone(),
             topics: kafka.map(|_| topology.own_topics.clone()),
             posted: Notify::new(),
+            lack: watch::Sender::default(),
         };
         let health = Health::new(folder.member(), metrics, kafka.map(|kafka| kafka.cluster.clone())).into();
         Ok(Self {
@@ -197,9 +198,11 @@ impl Member {
         let Parts { ledger, source, state, member, .. } = &*self.parts;
         tracing::info!("{member} of `{}` starts, writing to {}", self.topology.name, self.topology.address);
         let (group, extents) = match kafka {
-            Some(kafka) => Group::reach(kafka, state, &mut self.retry("kafka"))
-                .await
-                .map(|(group, extents)| (Some(group), extents))?,
+            Some(kafka) => {
+                Group::reach(kafka, state, self.parts.rulebook.framing.is_some(), &mut self.retry("kafka"))
+                    .await
+                    .map(|(group, extents)| (Some(group), extents))?
+            }
             None => (None, source.extents(&source.partitions()?)?),
         };
         if extents.is_empty() && options.until_idle && group.is_some() {

@@ -117,7 +117,7 @@ impl Work<'_> {
                     }
                 }
                 batch = pipeline.next_batch() => if let Some(batch) = batch? {
-                    pipeline.apply(target, &batch).await?;
+                    pipeline.apply(target, batch).await?;
                     pipeline.blames_unknown = false;
                     self.retry.succeeded();
                 },

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use bytestring::ByteString;
 use serde::{Deserialize, Serialize};
 
 use super::{Cell, Fault, Position, Record, SharedRow, Type, fingerprint, named_enum};
+use crate::model::Origin;
 
 named_enum! {
     Operation {
@@ -85,6 +87,64 @@ pub struct Shape {
     pub fields: Vec<Field>,
     /// What any other field is: absent from a row, removed from a whole document, or unchanged in a part of one.
     pub others: Cell,
+    pub notation: Notation,
+}
+
+/// How the values of fields with no schema are written.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Notation {
+    /// By Kafka Connect's converter: decimals in base64, times as numbers.
+    Connect,
+    /// As SQL would have them.
+    Literal(Literals),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Literals {
+    /// `None` where its producer's documentation does not say.
+    pub binary: Option<Binary>,
+    /// An instant is written in UTC, with or without saying so.
+    pub is_utc: bool,
+    /// MySQL's SET is an array.
+    pub has_sets: bool,
+}
+
+named_enum! {
+    /// How bytes are written as text.
+    Binary { Base64 = "base64", Hex = "hex", Latin1 = "latin1", }
+}
+
+/// Where and when a change happened. It is read only for a task that needs it.
+#[derive(Debug, Clone)]
+pub struct Stamp {
+    pub origin: Origin,
+    /// At the source, in milliseconds from 1970.
+    pub time: Option<i64>,
+    pub transaction: Option<Seat>,
+}
+
+impl Stamp {
+    pub fn at(record: &Record, time: Option<i64>, transaction: Option<Seat>) -> Box<Self> {
+        Box::new(Self { origin: record.origin.clone(), time, transaction })
+    }
+}
+
+/// A change's place in its source transaction.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Seat {
+    pub id: ByteString,
+    /// From 1, where the format tells.
+    pub order: Option<u64>,
+    pub is_last: bool,
+}
+
+/// A record of Debezium's transaction topic.
+#[derive(Debug, Clone)]
+pub struct Boundary {
+    pub id: ByteString,
+    pub time: Option<i64>,
+    /// At the transaction's end: how many changes each table has had.
+    pub counts: Option<Vec<(String, u64)>>,
 }
 
 /// A row or a key, in the source's terms.
@@ -112,6 +172,7 @@ pub struct Change {
     pub twin_key: Option<Box<Image>>,
     /// More of the source's snapshot is to come.
     pub is_amid_snapshot: bool,
+    pub stamp: Option<Box<Stamp>>,
 }
 
 impl Change {
@@ -124,7 +185,16 @@ impl Change {
             after: None,
             twin_key: None,
             is_amid_snapshot: false,
+            stamp: None,
         }
+    }
+
+    pub fn seat(&self) -> Option<&Seat> {
+        self.stamp.as_ref()?.transaction.as_ref()
+    }
+
+    pub fn source_time(&self) -> Option<i64> {
+        self.stamp.as_ref()?.time
     }
 
     /// The fullest picture of the row that it has.
@@ -138,6 +208,7 @@ pub enum Content {
     Change(Change),
     /// Neither a change nor an error: a heartbeat, or the tombstone of the delete just before it.
     Nothing,
+    Boundary(Box<Boundary>),
     /// Its key, if that can be read, still tells which row it was about.
     Undecodable {
         fault: Box<Fault>,
@@ -149,9 +220,17 @@ pub enum Content {
 pub struct Entry {
     pub record: Record,
     pub content: Content,
+    /// Its message has another row after it.
+    pub has_more_rows: bool,
+    /// Its source transaction has more to come, so no commit may follow it.
+    pub is_amid_transaction: bool,
 }
 
 impl Entry {
+    pub fn new(record: Record, content: Content) -> Self {
+        Self { record, content, has_more_rows: false, is_amid_transaction: false }
+    }
+
     pub fn change(&self) -> Option<&Change> {
         match &self.content {
             Content::Change(change) => Some(change),
@@ -162,7 +241,7 @@ impl Entry {
     pub fn key(&self) -> Option<&Image> {
         match &self.content {
             Content::Change(Change { key, .. }) | Content::Undecodable { key, .. } => key.as_ref(),
-            Content::Nothing => None,
+            Content::Nothing | Content::Boundary(_) => None,
         }
     }
 
@@ -171,7 +250,10 @@ impl Entry {
         let images =
             self.change().into_iter().flat_map(|change| [&change.key, &change.before, &change.after]);
         let cells: usize = images.flatten().map(|image| image.cells.len()).sum();
-        size_of::<Self>() + self.record.size() + cells * size_of::<Cell>()
+        // The rows of a message share its bytes.
+        size_of::<Self>()
+            + if self.record.origin.row == 0 { self.record.size() } else { 0 }
+            + cells * size_of::<Cell>()
     }
 
     /// The fingerprint of this record's key, if it is a delete.
@@ -181,8 +263,11 @@ impl Entry {
     }
 
     pub fn position_after(&self) -> Position {
+        let Origin { offset, row, .. } = self.record.origin;
+        let (offset, row) = if self.has_more_rows { (offset, row + 1) } else { (offset + 1, 0) };
         Position {
-            offset: self.record.origin.offset + 1,
+            offset,
+            row,
             last_delete: self.deleted_key(),
             last_record: Some(self.record.fingerprint()),
         }

@@ -18,7 +18,10 @@ pub mod time;
 mod types;
 
 pub use cell::{Cell, Row, SharedRow};
-pub use change::{Change, Content, Entry, Field, Image, Operation, Shape, SourceTable};
+pub use change::{
+    Binary, Boundary, Change, Content, Entry, Field, Image, Literals, Notation, Operation, Seat, Shape,
+    SourceTable, Stamp,
+};
 pub use event::{Counts, Event, EventKind};
 pub use failure::Failure;
 pub use fault::{Class, Fault, Need, Step};

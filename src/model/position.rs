@@ -9,6 +9,8 @@ use super::{Entry, Partition};
 pub struct Position {
     /// The next offset to read.
     pub offset: i64,
+    /// How many rows of the message there are done.
+    pub row: u32,
     /// The fingerprint of the last record's key, if it was a delete: its tombstone comes next.
     pub last_delete: Option<i64>,
     /// The fingerprint of the last record. It tells one dump from another.
@@ -16,6 +18,10 @@ pub struct Position {
 }
 
 impl Position {
+    pub fn place(&self) -> (i64, u32) {
+        (self.offset, self.row)
+    }
+
     pub fn at(offset: i64) -> Self {
         Self { offset, ..Self::default() }
     }

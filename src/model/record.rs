@@ -35,13 +35,24 @@ pub struct Origin {
     pub partition: Partition,
     pub offset: i64,
     /// Tells apart the rows of a message that holds several.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "is_first")]
     pub row: u32,
+}
+
+fn is_first(row: &u32) -> bool {
+    *row == 0
+}
+
+impl Origin {
+    pub fn place(&self) -> (i64, u32) {
+        (self.offset, self.row)
+    }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.partition, self.offset)
+        write!(f, "{}:{}", self.partition, self.offset)?;
+        if self.row > 0 { write!(f, " (row {})", self.row) } else { Ok(()) }
     }
 }
 

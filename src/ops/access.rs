@@ -84,6 +84,13 @@ pub async fn of_target(
             is_met,
         ));
     }
+    for preview in previews.iter().filter(|preview| topology.rulebook.extends && preview.is_seen) {
+        let on = format!("the table `{}`, for `schema: extend`", preview.label);
+        needs.push(match &preview.table {
+            Some(_) => Need::new("ALTER", on, None),
+            None => Need::new("CREATE", on, target.may_create(&preview.name).await?),
+        });
+    }
     if !has_ledger {
         let on = "the ledger's schema, or have the ledger made from `check --ledger-ddl`".into();
         needs.push(Need::new("CREATE", on, target.may_create(&ledger[0].name).await?));

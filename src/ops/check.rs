@@ -8,7 +8,7 @@ use crate::kafka::blocking;
 use crate::ledger::Log;
 use crate::member::{first_start, kafka_source};
 use crate::model::Failure;
-use crate::policy::{NotNullCheck, Setting};
+use crate::policy::{Mode, NotNullCheck, Setting};
 use crate::source::{Extents, KafkaSource, Source};
 use crate::target::Result;
 use crate::topology::Topology;
@@ -33,6 +33,13 @@ pub async fn check(topology: &Topology, is_offline: bool) -> Checked {
     let mut previews = Vec::new();
     if topology.kafka.is_none() {
         checked.notes.push("there are no `source.brokers`, so this topology runs only with --input".into());
+    }
+    if topology.rulebook.framing.is_some() {
+        checked.notes.push(
+            "source transactions are kept whole, so one member is active and the others stand by".into(),
+        );
+    } else if topology.rulebook.apply.mode == Mode::Transactional {
+        checked.notes.push("nothing marks the source's transactions, so readers may see part of one; see `source.transaction_topic`".into());
     }
     if !is_offline {
         if let Some(registry) = &topology.registry {
@@ -101,6 +108,8 @@ impl Checked {
         let source = kafka_source(topology)?;
         let asked = source.clone();
         let extents = blocking(move || asked.extents(&asked.partitions()?)).await?;
+        let partitions = Vec::from_iter(extents.keys().cloned());
+        topology.rulebook.framing.iter().try_for_each(|framing| framing.check(&partitions))?;
         let topics = || extents.keys().map(|partition| &*partition.topic);
         for name in topology.subscription.names.iter().filter(|name| !topics().any(|topic| topic == *name)) {
             self.problems

@@ -7,8 +7,8 @@ use crate::apply::{Applier, Input, Reading, Report, Scene};
 use crate::kafka::blocking;
 use crate::ledger::{Cursor, Cursors};
 use crate::member::{first_start, kafka_source};
-use crate::model::{Position, Span};
-use crate::pipeline::{Delivery, Reader};
+use crate::model::{Position, Span, Standing};
+use crate::pipeline::{Delivery, Reader, ReadingPlan};
 use crate::source::{Dump, Source};
 use crate::target::Result;
 use crate::topology::Topology;
@@ -21,6 +21,7 @@ pub struct DryRun {
     pub report: Report,
     /// Offsets beyond those that were tried.
     pub untried: i64,
+    pub standing: Standing,
 }
 
 pub async fn dry_run(topology: &Topology, dump: Option<Arc<Dump>>) -> Result<DryRun> {
@@ -53,8 +54,14 @@ pub async fn dry_run(topology: &Topology, dump: Option<Arc<Dump>>) -> Result<Dry
     let left = |reader: &Reader| {
         extents.iter().map(|(partition, extent)| (extent.end - reader.next[partition]).max(0)).sum::<i64>()
     };
-    let mut reader =
-        Reader::start(&source, &topology.rulebook, extents.clone(), &Default::default(), from.clone());
+    let mut reader = Reader::start(ReadingPlan {
+        source: &source,
+        rulebook: &topology.rulebook,
+        extents: extents.clone(),
+        recipes: &Default::default(),
+        from: from.clone(),
+        lack: None,
+    });
     let (mut entries, mut bytes) = (Vec::new(), 0);
     while left(&reader) > 0 && entries.len() < MOST_RECORDS && bytes < MOST_BYTES {
         let Some(Delivery { batch, .. }) = &mut reader.receive().await.transpose()? else { break };
@@ -81,5 +88,5 @@ pub async fn dry_run(topology: &Topology, dump: Option<Arc<Dump>>) -> Result<Dry
     applier.has_ledger = ledger.is_some();
     let report = applier.apply(target, Input::Read(&entries, &prefits), &scene).await?;
     target.rollback().await?;
-    Ok(DryRun { untried: left(&reader) + (entries.len() - report.settled) as i64, report })
+    Ok(DryRun { untried: left(&reader) + (entries.len() - report.settled) as i64, report, standing })
 }

@@ -48,7 +48,7 @@ pub async fn erase(topology: &Topology, table: &str, key: &str) -> Result<Erased
         (Vec::new(), topology.rulebook.decoding.decoder(), ledger.listing(target, &filter).await?);
     while let Some(page) = listing.next(ledger, target).await? {
         for parked in page {
-            if has_key(&parked.summary, &wanted) || had_key(&parked, &in_source, &mut *decoder)? {
+            if has_key(&parked.summary, &wanted) || had_key(&parked, &in_source, &mut decoder)? {
                 found.push(parked);
             }
         }
@@ -160,7 +160,7 @@ fn has_key(summary: &Summary, wanted: &Parts) -> bool {
 }
 
 /// After a key change, an exception holds records of the old key.
-fn had_key(parked: &Parked, wanted: &Parts, decoder: &mut dyn Decoder) -> Result<bool> {
+fn had_key(parked: &Parked, wanted: &Parts, decoder: &mut Decoder) -> Result<bool> {
     if parked.records.len() == 1 && parked.hashes.other_row.is_none() {
         return Ok(false);
     }

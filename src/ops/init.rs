@@ -9,6 +9,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::apply::Preview;
+use crate::format::Format;
 use crate::kafka::blocking;
 use crate::member::{first_start, kafka_source};
 use crate::model::Failure;
@@ -23,6 +24,7 @@ pub struct Request {
     /// Names and patterns. With none, every topic is looked at.
     pub topics: Vec<String>,
     pub registry: Option<String>,
+    pub format: Format,
     pub kafka: Vec<(String, String)>,
 }
 
@@ -34,6 +36,12 @@ pub struct Draft {
 
 /// `folder` is where the topology will be.
 pub async fn draft(request: &Request, folder: &Path) -> Result<Draft> {
+    if request.target.contains("password=") {
+        return Err(Failure::Misconfigured(
+            "give the password as USER:PASSWORD@HOST in --target, so that it can be left out of the file"
+                .into(),
+        ));
+    }
     let everything = if request.topics.is_empty() { vec!["^[^_]".into()] } else { request.topics.clone() };
     let topology = Topology::parse(&request.heading(&everything, &mut |_, secret| secret.into()), folder);
     let topology = topology.map_err(|problems| {
@@ -43,13 +51,31 @@ pub async fn draft(request: &Request, folder: &Path) -> Result<Draft> {
     })?;
     let (source, target) = (kafka_source(&topology)?, &mut *topology.connector.connect().await?);
     let asked = source.clone();
-    let extents = blocking(move || asked.extents(&asked.partitions()?)).await?;
+    let (mut extents, samples) = blocking(move || {
+        let extents = asked.extents(&asked.partitions()?)?;
+        asked.sample(&extents).map(|samples| (extents, samples))
+    })
+    .await?;
+    // Dead letters look like changes, and applying them would put old over new.
+    let letters = samples.iter().filter(|record| record.headers.get("__connect.errors.topic").is_some());
+    let letters: BTreeSet<_> = letters.map(|record| &record.origin.partition.topic).collect();
+    extents.retain(|partition, _| !letters.contains(&partition.topic));
+    if let Some(name) = topology
+        .subscription
+        .names
+        .iter()
+        .find(|name| extents.keys().all(|partition| *partition.topic != ***name))
+    {
+        return Err(Failure::Misconfigured(format!(
+            "the topic `{name}` does not exist, or holds dead letters"
+        )));
+    }
     let mut previews = first_start::survey(&topology, &source, &extents, target).await?;
     // An empty topic counts if the target has a table of its name.
     previews.retain(|preview| preview.is_seen || preview.table.is_some());
     let topics: BTreeSet<_> = previews.iter().map(|preview| preview.topic.to_string()).collect();
     if topics.is_empty() {
-        return Err(Failure::Fatal("no topic holds Debezium's changes; start the connector first, and for Avro give --schema-registry".into()));
+        return Err(Failure::Fatal("no topic holds changes; start the connector first, and give --format or --schema-registry if they are not Debezium's JSON".into()));
     }
 
     let (topics, mut variables) =
@@ -104,7 +130,7 @@ impl Request {
     /// `secret` is given a variable's name and a password, and returns what to write.
     fn heading(&self, topics: &[String], secret: &mut dyn FnMut(&str, &str) -> String) -> String {
         static PASSWORD: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"^([^/]+//[^:/@]*:)(.+)(@[^@]*)$").expect("a pattern"));
+            LazyLock::new(|| Regex::new(r"^([^/]+//[^:/?@]*:)([^/?]+)(@.*)$").expect("a pattern"));
         let mut url = |variable, url: &str| match PASSWORD.captures(url) {
             Some(parts) => {
                 Value::from([&parts[1], &secret(variable, &parts[2]), &parts[3]].concat()).to_string()
@@ -116,11 +142,12 @@ impl Request {
             self.registry.as_ref().map(|registry| url("REGISTRY_PASSWORD", registry)),
         );
         let mut text = format!(
-            "name: {}\nsource:\n  brokers: {}\n  topics:\n",
+            "name: {}\nsource:\n  brokers: {}\n  # A pattern, such as '^cdc', also takes the topics of tables that come later.\n  topics:\n",
             quoted(&self.name),
             quoted(&self.brokers)
         );
         topics.iter().for_each(|topic| _ = writeln!(text, "    - {}", quoted(topic)));
+        _ = writeln!(text, "  format: {}", self.format);
         registry.iter().for_each(|url| _ = writeln!(text, "  schema_registry: {{ url: {url} }}"));
         text += if self.kafka.is_empty() { "" } else { "  kafka:\n" };
         for (name, value) in &self.kafka {

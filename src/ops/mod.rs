@@ -13,7 +13,7 @@ pub mod steer;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::control::Publisher;
+use crate::control::{Published, Publisher};
 use crate::ledger::Lane;
 use crate::member::kafka_source;
 use crate::model::{Failure, Standing};
@@ -34,7 +34,7 @@ async fn publish(topology: &Topology, target: &mut dyn Target, lane: Lane) -> Re
     }
     let publish = async {
         let mut publisher = Publisher::new(lane, &topology.ledger, &kafka_source(topology)?.cluster);
-        while publisher.publish(target).await? {}
+        while publisher.publish(target).await? != Published::Nothing {}
         Ok::<_, Failure>(())
     };
     if !matches!(tokio::time::timeout(Duration::from_secs(5), publish).await, Ok(Ok(()))) {
@@ -66,4 +66,16 @@ async fn table_named(
         let known = known.into_iter().map(String::as_str).collect::<Vec<_>>().join(", ");
         Failure::Misconfigured(format!("the task has no table `{name}`; its tables are: {known}"))
     })
+}
+
+/// Names that the task does not know yet stay as they are.
+pub async fn tables_named(topology: &Topology, names: &[String]) -> Result<Vec<String>> {
+    let (target, mut tables) = (&mut *topology.connector.connect().await?, names.to_vec());
+    if topology.ledger.exists(target).await? {
+        let standing = topology.ledger.standing(target).await?;
+        for name in &mut tables {
+            *name = table_named(topology, target, &standing, name).await.unwrap_or(name.clone());
+        }
+    }
+    Ok(tables)
 }

@@ -1,6 +1,6 @@
 //! Parked changes in pages, each with all the others of its keys, so that none overtakes another.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -111,10 +111,22 @@ async fn companions(
         keys.rows.extend(hashes.row.into_iter().chain(hashes.other_row));
         keys.groups.extend(hashes.group.filter(|_| !is_retry));
     }
+    // A source transaction that was rejected whole may have exceptions in any table.
+    let rejected = page[new..].iter().filter(|parked| parked.summary.transaction.is_some());
+    let rejected = BTreeSet::from_iter(rejected.filter_map(|parked| parked.hashes.group));
+    let tables = if rejected.is_empty() {
+        BTreeMap::new()
+    } else {
+        ledger.count_parked(target, ParkedState::Open).await?
+    };
+    tables.keys().for_each(|table| keys.entry(table).or_default().groups.extend(&rejected));
     let mut found = Vec::new();
     for (table, keys) in keys {
         // Where nothing is held, two open exceptions of one row are twins in a table with no key, and independent.
-        if is_retry || ledger.has_any(target, Some(table), &[ParkedState::Held]).await? {
+        if is_retry
+            || !rejected.is_empty()
+            || ledger.has_any(target, Some(table), &[ParkedState::Held]).await?
+        {
             let known = page.iter().map(|parked| parked.summary.slot).collect();
             found.extend(ledger.pending_for(target, table, keys, &known).await?);
         }

@@ -22,6 +22,13 @@ pub struct Tally {
     logged_at: Option<Instant>,
 }
 
+/// What is to be told once it has committed.
+pub struct Written {
+    pub report: Report,
+    counted: Vec<Event>,
+    has_posted: bool,
+}
+
 impl Default for Tally {
     fn default() -> Self {
         Self {
@@ -34,17 +41,18 @@ impl Default for Tally {
 }
 
 impl Pipeline {
-    /// `counts` are the group's, before the batch.
+    /// `counts` are the group's, before the batch. With `is_amid`, the target's transaction stays open for the next batch.
     pub(super) async fn commit(
         &mut self,
         target: &mut dyn Target,
         mut report: Report,
         moved: Cursors,
         mut counts: BTreeMap<String, Counts>,
+        is_amid: bool,
     ) -> Result<()> {
         let parts = self.parts.clone();
         let mut events = self.count(&report, &mut counts);
-        if report.stop.is_none() && report.settled > 0 {
+        if report.stop.is_none() && report.settled > 0 && !is_amid {
             report.stop = self.threshold_stop(&counts);
         }
         let mut standing = self.halts(&report, &counts, &mut events);
@@ -63,22 +71,32 @@ impl Pipeline {
         parts.ledger.post(target, Lane::Letters, &letters).await?;
         parts.ledger.post(target, Lane::Events, &announced).await?;
         parts.ledger.move_cursors(target, parts.source.log(), &self.cursors, &moved).await?;
-        target.commit().await?;
+        if !is_amid {
+            target.commit().await?;
+        }
 
         self.cursors.extend(moved);
-        self.tell(&report);
-        if !letters.is_empty() || !announced.is_empty() {
-            parts.posted.notify_waiters();
-        }
-        for event in events.iter().filter(|event| event.kind == EventKind::Counts) {
+        events.retain(|event| event.kind == EventKind::Counts);
+        for event in &events {
             self.tally
                 .totals
                 .extend(event.counts.iter().map(|(table, total)| ((table.clone(), event.run), *total)));
-            parts.state.record(event)?;
         }
         for (_, behind) in report.deferred.iter().filter(|(_, behind)| behind.is_early) {
             self.waiting.released.remove(&behind.table);
             self.waiting.fell_behind_at = Some(Instant::now());
+        }
+        self.uncommitted.push(Written {
+            report,
+            counted: events,
+            has_posted: !letters.is_empty() || !announced.is_empty(),
+        });
+        for written in if is_amid { Vec::new() } else { std::mem::take(&mut self.uncommitted) } {
+            self.tell(&written.report);
+            written.counted.iter().try_for_each(|event| parts.state.record(event))?;
+            if written.has_posted {
+                parts.posted.notify_waiters();
+            }
         }
         standing.map_or(Ok(()), |standing| self.adopt(standing))
     }

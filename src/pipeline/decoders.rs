@@ -1,8 +1,9 @@
 //! Decodes records and fits them to their tables, on as many threads as `apply.decoders` says.
 
-use crate::apply::{Prefit, Prefitter, Recipes, Rulebook};
+use crate::apply::{Prefitter, Recipes, Rulebook};
 use crate::format::Decoder;
-use crate::model::Entry;
+use crate::model::{Content, Entry, Record};
+use crate::pipeline::assembler::Fitted;
 use crate::target::Result;
 
 /// Enough to be worth starting a thread for, and little enough to stay in its cache.
@@ -11,7 +12,7 @@ const BYTES_FOR_EACH: usize = 128 * 1024;
 pub struct Decoders(Vec<Hand>);
 
 struct Hand {
-    decoder: Box<dyn Decoder>,
+    decoder: Decoder,
     prefitter: Prefitter,
 }
 
@@ -21,39 +22,53 @@ impl Decoders {
         Self((0..rulebook.apply.decoders.0).map(hand).collect())
     }
 
-    pub fn first(&self) -> &dyn Decoder {
-        &*self.0[0].decoder
+    pub fn first(&self) -> &Decoder {
+        &self.0[0].decoder
     }
 
     pub fn bytes_at_once(&self) -> usize {
         BYTES_FOR_EACH * self.0.len()
     }
 
-    /// The entries that have no place in `prefits` yet.
-    pub fn decode(&mut self, entries: &mut [Entry], prefits: &mut Vec<Option<Prefit>>) -> Result<()> {
-        let first = prefits.len();
-        prefits.resize_with(entries.len(), || None);
-        let (entries, prefits) = (&mut entries[first..], &mut prefits[first..]);
-        let bytes: usize = entries.iter().map(|entry| entry.record.size()).sum();
-        let share = entries.len().div_ceil((bytes / BYTES_FOR_EACH).clamp(1, self.0.len())).max(1);
-        let mut work = self.0.iter_mut().zip(entries.chunks_mut(share).zip(prefits.chunks_mut(share)));
-        let Some((own, (entries, prefits))) = work.next() else { return Ok(()) };
+    /// Takes the records, and adds an entry for each of their rows.
+    pub fn decode(&mut self, records: &mut Vec<Record>, entries: &mut Vec<Fitted>) -> Result<()> {
+        let bytes: usize = records.iter().map(Record::size).sum();
+        let hands = (bytes / BYTES_FOR_EACH).clamp(1, self.0.len());
+        let (share, (own, others)) = (records.len() / hands, self.0.split_first_mut().expect("there is one"));
         std::thread::scope(|scope| {
-            let others: Vec<_> = work
-                .map(|(hand, (entries, prefits))| scope.spawn(|| hand.decode(entries, prefits)))
-                .collect();
-            own.decode(entries, prefits)?;
-            others.into_iter().try_for_each(|other| other.join().expect("it does not panic"))
+            let help = |hand: &'_ mut Hand, mut records| {
+                let mut entries = Vec::new();
+                hand.decode(&mut records, &mut entries).map(|()| entries)
+            };
+            let helpers =
+                others[..hands - 1].iter_mut().map(|hand| (hand, records.split_off(records.len() - share)));
+            let helpers =
+                Vec::from_iter(helpers.map(|(hand, records)| scope.spawn(move || help(hand, records))));
+            own.decode(records, entries)?;
+            helpers.into_iter().rev().try_for_each(|helper| {
+                helper.join().expect("it does not panic").map(|more| entries.extend(more))
+            })
         })
     }
 }
 
 impl Hand {
-    fn decode(&mut self, entries: &mut [Entry], prefits: &mut [Option<Prefit>]) -> Result<()> {
+    fn decode(&mut self, records: &mut Vec<Record>, entries: &mut Vec<Fitted>) -> Result<()> {
         self.prefitter.refresh();
-        for (entry, prefit) in entries.iter_mut().zip(prefits) {
-            entry.content = self.decoder.decode(&entry.record)?;
-            *prefit = self.prefitter.fit(entry);
+        let (mut more, mut add) = (Vec::new(), |entry: Entry| {
+            let prefit = self.prefitter.fit(&entry);
+            entries.push((entry, prefit));
+        });
+        for mut record in records.drain(..) {
+            let mut content = self.decoder.decode_rows(&record, &mut more)?;
+            for next in more.drain(..) {
+                add(Entry {
+                    has_more_rows: true,
+                    ..Entry::new(record.clone(), std::mem::replace(&mut content, Content::Change(next)))
+                });
+                record.origin.row += 1;
+            }
+            add(Entry::new(record, content));
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ pub fn letter(incident: &Incident, task: &str, topics: &OwnTopics) -> Option<Mes
             &if has_payload { fault.in_full() } else { fault.message.clone() },
         ),
         ("sluicegate.id", id),
+        ("sluicegate.row", &record.origin.row.to_string()),
         ("sluicegate.class", fault.class.name()),
         ("sluicegate.step", fault.step.name()),
         ("sluicegate.table", table),

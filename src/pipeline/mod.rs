@@ -1,11 +1,14 @@
 //! Batches from a source to a target. It knows nothing of groups: it is given its partitions.
 //! After any failure it is dropped, and a new one starts from what the ledger says.
 
+mod assembler;
 mod batcher;
+mod batches;
 pub mod chains;
 mod clock;
 mod commit;
 mod decoders;
+mod expected;
 pub mod follow_up;
 mod halts;
 pub mod letters;
@@ -18,15 +21,14 @@ mod waiting;
 use crate::ledger::MemberReport;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
-pub use batcher::Delivery;
+pub use batcher::{Delivery, ReadingPlan};
 pub use halts::stop;
 pub use reader::Reader;
 
-use crate::apply::{Applier, Input, Reading, Rulebook, Scene};
+use crate::apply::{Applier, Framing, Rulebook, Scene};
 use crate::kafka::{OwnTopics, blocking};
 use crate::ledger::{Behind, Cursor, Cursors, Ledger, Log};
 use crate::metrics::Metrics;
@@ -50,6 +52,8 @@ pub struct Parts {
     pub ledger: Ledger,
     pub state: State,
     pub metrics: Metrics,
+    /// What a source transaction has long been lacking.
+    pub lack: watch::Sender<Option<String>>,
     /// `None` without a broker.
     pub topics: Option<OwnTopics>,
     /// Rung when a commit has put something into the outbox.
@@ -75,6 +79,8 @@ pub struct Pipeline {
     waiting: Waiting,
     tally: commit::Tally,
     races: u32,
+    /// What has been written of a source transaction, in a transaction of the target that is still open.
+    uncommitted: Vec<commit::Written>,
 }
 
 impl Parts {
@@ -125,14 +131,16 @@ impl Pipeline {
         if let Some(gap) = blocking(move || source.verify(&known, &held)).await? {
             standing = stop(parts, target, Halt::new(gap, vec![])).await?;
         }
-        // A dump's lines are in the order of production.
+        // A dump's lines are in the order of production, and so is what follows a transaction topic.
         let is_dump = parts.source.log() == Log::Dump;
+        let is_ordered = is_dump || matches!(parts.rulebook.framing, Some(Framing::Topic { .. }));
+        parts.rulebook.framing.iter().try_for_each(|framing| framing.check(&partitions))?;
         let mut pipeline = Self {
             parts: parts.clone(),
             applier: Applier::new(parts.rulebook.clone(), parts.ledger.clone()),
             unordered_topics: partitions
                 .iter()
-                .filter(|p| p.index > 0 && !is_dump)
+                .filter(|p| p.index > 0 && !is_ordered)
                 .map(|p| p.topic.clone())
                 .collect(),
             cursors,
@@ -146,6 +154,7 @@ impl Pipeline {
             waiting: Waiting::default(),
             tally: commit::Tally::default(),
             races: 0,
+            uncommitted: Vec::new(),
         };
         pipeline.align()?;
         pipeline.suspend_at_gaps(target).await?;
@@ -155,8 +164,10 @@ impl Pipeline {
             open.map(|(partition, cursor)| (partition.clone(), cursor.position)).collect();
         if pipeline.standing.stop.is_none() && !from.is_empty() {
             // One reader keeps a dump's order.
-            from.extend(pipeline.to_catch_up().into_iter().filter(|_| is_dump));
-            pipeline.live = Some(pipeline.read(from));
+            from.extend(
+                pipeline.to_catch_up().into_iter().filter(|_| is_dump && parts.rulebook.framing.is_none()),
+            );
+            pipeline.live = Some(pipeline.read(from, true));
             pipeline.plan_catch_up();
         }
         Ok(pipeline)
@@ -178,54 +189,6 @@ impl Pipeline {
             return Err(Failure::Unknown("the reader has ended unexpectedly".into()));
         }
         received.transpose()
-    }
-
-    /// Commits the batch: whole as a rule, in parts where the target or a stop calls for that.
-    pub async fn apply(
-        &mut self,
-        target: &mut dyn Target,
-        Delivery { batch, prefits, .. }: &Delivery,
-    ) -> Result<()> {
-        let began = Instant::now();
-        let (mut done, mut window, mut rest) = (0, batch.entries.len(), batch.spans.clone());
-        while self.standing.stop.is_none() {
-            let reading = Reading {
-                log: self.parts.source.log(),
-                cursors: &self.cursors,
-                spans: &rest,
-                unordered_topics: &self.unordered_topics,
-            };
-            let scene =
-                Scene { reading: Some(reading), ..self.parts.scene(&self.standing, self.blames_unknown)? };
-            let range = done..batch.entries.len().min(done + window);
-            let input = Input::Read(&batch.entries[range.clone()], &prefits[range]);
-            let committed = match self.applier.apply(target, input, &scene).await {
-                Ok(report) => {
-                    let (settled, counts) = (report.settled, scene.counts);
-                    let part = batch.cut(&rest, done + settled);
-                    let moved = progress::advance(
-                        &self.cursors,
-                        &part,
-                        &batch.entries[done..done + settled],
-                        &report.deferred,
-                    );
-                    self.commit(target, report, moved, counts).await.map(|()| (settled, part))
-                }
-                Err(failure) => Err(failure),
-            };
-            let Some((settled, part)) = self.unless_stale(target, committed).await? else { continue };
-            // What is prepared and not reached is wasted, so the next part is not much longer than this one.
-            (done, window) = (done + settled, 2 * settled);
-            rest.values_mut().zip(part.values()).for_each(|(rest, part)| rest.from = part.to);
-            if done == batch.entries.len() {
-                break;
-            }
-        }
-        self.parts.metrics.batch_records.observe(done as f64);
-        self.parts.metrics.batch_seconds.observe(began.elapsed().as_secs_f64());
-        self.waiting.last_batch_at = Some(Instant::now());
-        self.plan_catch_up();
-        Ok(())
     }
 
     /// Learns what other members and commands have done.
@@ -275,7 +238,7 @@ impl Pipeline {
     /// A commit that has lost a race with a command or another member is made again, with no need to read again.
     async fn unless_stale<T>(&mut self, target: &mut dyn Target, committed: Result<T>) -> Result<Option<T>> {
         match committed {
-            Err(Failure::Stale) if self.races < MOST_RACES => {
+            Err(Failure::Stale) if self.races < MOST_RACES && self.uncommitted.is_empty() => {
                 self.races += 1;
                 self.applier.forget();
                 target.rollback().await?;
@@ -346,17 +309,19 @@ impl Pipeline {
                 })
         };
         if !self.catch_up.as_ref().is_some_and(will_do) {
-            self.catch_up = (!wanted.is_empty()).then(|| self.read(wanted));
+            self.catch_up = (!wanted.is_empty()).then(|| self.read(wanted, false));
         }
     }
 
-    fn read(&self, from: BTreeMap<Partition, Position>) -> Reader {
-        Reader::start(
-            &self.parts.source,
-            &self.parts.rulebook,
-            self.extents.clone(),
-            &self.applier.recipes,
+    fn read(&self, from: BTreeMap<Partition, Position>, is_live: bool) -> Reader {
+        let Parts { source, rulebook, .. } = &*self.parts;
+        Reader::start(ReadingPlan {
+            source,
+            rulebook,
+            extents: self.extents.clone(),
+            recipes: &self.applier.recipes,
             from,
-        )
+            lack: is_live.then(|| self.parts.lack.clone()),
+        })
     }
 }

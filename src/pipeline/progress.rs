@@ -35,24 +35,25 @@ pub fn advance(
 }
 
 fn advance_one<'a>(cursor: &Cursor, span: &Span, deferred: impl Iterator<Item = &'a Behind>) -> Cursor {
-    let is_within = |offset: i64| (span.from.offset..span.to.offset).contains(&offset);
+    let is_within = |position: Position| (span.from.place()..span.to.place()).contains(&position.place());
     let mut moved = cursor.clone();
-    if is_within(cursor.position.offset) {
+    if is_within(cursor.position) {
         moved.position = span.to;
     }
-    for behind in moved.behind.iter_mut().filter(|behind| is_within(behind.offset)) {
-        (behind.offset, behind.last_delete, behind.timestamp) = (span.to.offset, span.to.last_delete, None);
+    for behind in moved.behind.iter_mut().filter(|behind| is_within(behind.position())) {
+        ((behind.offset, behind.row), behind.last_delete, behind.timestamp) =
+            (span.to.place(), span.to.last_delete, None);
     }
     for first in deferred {
         match moved.behind.iter_mut().find(|behind| behind.source.is(&first.source)) {
-            Some(behind) if first.offset < behind.offset => {
+            Some(behind) if first.position().place() < behind.position().place() => {
                 *behind = Behind { upserts_until: behind.upserts_until, ..first.clone() }
             }
             Some(_) => {}
             None => moved.behind.push(first.clone()),
         }
     }
-    moved.behind.retain(|behind| behind.offset < moved.position.offset);
+    moved.behind.retain(|behind| behind.position().place() < moved.position.place());
     moved
 }
 

@@ -1,19 +1,15 @@
 //! Reads and decodes the next batch on a thread of its own while this one is written.
 //! At most three batches exist at a time: one being read, one waiting and one being written.
 
-use crate::apply::Rulebook;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use super::batcher::{Batcher, Delivery, Unconfirmed};
-use crate::apply::Recipes;
+use super::batcher::{Batcher, Delivery, ReadingPlan, Unconfirmed};
 use crate::kafka::Result;
-use crate::model::{Partition, Position};
-use crate::source::{Extents, Source};
+use crate::model::Partition;
 
 /// Dropping it ends the thread.
 pub struct Reader {
@@ -25,21 +21,15 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// `extents` tell which topics the positions belong to.
-    pub fn start(
-        source: &Arc<dyn Source>,
-        rulebook: &Rulebook,
-        extents: Extents,
-        recipes: &Recipes,
-        from: BTreeMap<Partition, Position>,
-    ) -> Self {
-        let next: BTreeMap<_, _> =
-            from.iter().map(|(partition, position)| (partition.clone(), position.offset)).collect();
-        let ((sender, batches), offsets, limits) = (mpsc::channel(1), next.clone(), rulebook.apply.clone());
-        let (batcher, source, runtime) =
-            (Batcher::new(source, rulebook, extents, recipes, from), source.clone(), Handle::current());
+    pub fn start(plan: ReadingPlan) -> Self {
+        let next = BTreeMap::from_iter(
+            plan.from.iter().map(|(partition, position)| (partition.clone(), position.offset)),
+        );
+        let (sender, batches) = mpsc::channel(1);
+        let (source, offsets, runtime) = (plan.source.clone(), next.clone(), Handle::current());
+        let batcher = Batcher::new(plan, sender.clone());
         std::thread::spawn(move || {
-            if let Err(failure) = source.open(&offsets).and_then(|feed| batcher.run(feed, &limits, &sender)) {
+            if let Err(failure) = source.open(&offsets).and_then(|feed| batcher.run(feed)) {
                 _ = sender.blocking_send(runtime.spawn(async { Err(failure) }));
             }
         });

@@ -183,7 +183,7 @@ impl Pipeline {
                             has_landed |=
                                 report.outcomes.keys().any(|(.., outcome)| *outcome < Outcome::Waiting);
                             let (tried, counts) = (std::mem::take(&mut report.tried), scene.counts);
-                            self.commit(target, report, Cursors::new(), counts).await.map(|()| tried)
+                            self.commit(target, report, Cursors::new(), counts, false).await.map(|()| tried)
                         }
                         Err(failure) => Err(failure),
                     };

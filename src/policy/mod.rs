@@ -66,6 +66,13 @@ named_enum! {
 }
 
 named_enum! {
+    BadTransaction {
+        ApplyValid = "apply_valid",
+        RejectAll = "reject_all",
+    }
+}
+
+named_enum! {
     StopCounts {
         All = "all",
         /// Not what the target refuses on an update, a delete or a merge.
@@ -107,6 +114,7 @@ pub struct Policy {
     pub replay_every: Option<Duration>,
     pub stop_after: Option<u64>,
     pub stop_counts: StopCounts,
+    pub on_bad_transaction: BadTransaction,
     pub max_per_batch: Option<u64>,
     pub retry_attempts: Option<u64>,
     pub file: Option<ErrorFile>,

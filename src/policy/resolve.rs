@@ -9,6 +9,7 @@ use super::{
     Action, BadBatch, ErrorSettings, Escalation, LaterChanges, Mode, NotNullCheck, Policy, Preset, StopCounts,
 };
 use crate::model::{Class, Period, Step, named_enum};
+use crate::policy::BadTransaction;
 
 named_enum! {
     Layer {
@@ -29,6 +30,7 @@ const TASK_KEYS: &[&str] = &[
     "stop_after",
     "stop_counts",
     "max_per_batch",
+    "on_bad_transaction",
     "retry.attempts",
     "file",
     "stack.keep",
@@ -109,6 +111,8 @@ impl Layers<'_> {
                 .map(|period| period.0),
             stop_after: r.limit("stop_after", "never", |s| s.stop_after.map(|n| n.0)),
             stop_counts: r.pick("stop_counts", StopCounts::All, |s| s.stop_counts),
+            on_bad_transaction: r
+                .pick("on_bad_transaction", BadTransaction::ApplyValid, |s| s.on_bad_transaction),
             max_per_batch: r.limit("max_per_batch", "no limit", |s| s.max_per_batch.map(|n| n.0)),
             retry_attempts: r.limit("retry.attempts", "no limit", |s| s.retry.attempts.map(|n| n.0)),
             file: r.file(),

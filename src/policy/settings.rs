@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{Action, BadBatch, LaterChanges, NotNullCheck, StopCounts};
 use crate::model::{Bounded, Class, Period, Step, named_enum};
+use crate::policy::BadTransaction;
 
 pub const NEVER: u64 = i32::MAX as u64;
 
@@ -33,6 +34,7 @@ pub struct ErrorSettings {
     pub replay_every: Option<Period>,
     pub stop_after: Option<Bounded<0, NEVER>>,
     pub stop_counts: Option<StopCounts>,
+    pub on_bad_transaction: Option<BadTransaction>,
     pub max_per_batch: Option<Bounded<0, NEVER>>,
     pub retry: Retry,
     pub file: Option<ErrorFile>,

@@ -109,7 +109,8 @@ impl Source for Dump {
         let mut lines = self.lines();
         while let Some(origin) = if overlapping.is_empty() { None } else { lines.advance()? } {
             let Some(cursor) = overlapping.get(&origin.partition) else { continue };
-            let (offset, last) = (origin.offset, cursor.position.offset - 1);
+            let (offset, last) =
+                (origin.offset, cursor.position.offset - i64::from(cursor.position.row == 0));
             let is_first =
                 cursor.topic_id.split(':').next().and_then(|first| first.parse().ok()) == Some(offset);
             if !is_first && offset < last {
@@ -148,7 +149,7 @@ struct DumpFeed {
 }
 
 impl Feed for DumpFeed {
-    fn poll(&mut self, _: Duration, _: &dyn Decoder) -> Result<Polled> {
+    fn poll(&mut self, _: Duration, _: &Decoder) -> Result<Polled> {
         while let Some(origin) = self.lines.advance()? {
             if self.from.get(&origin.partition).is_some_and(|from| origin.offset >= *from) {
                 return self.lines.record(origin).map(Polled::Record);

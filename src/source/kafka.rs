@@ -67,7 +67,7 @@ impl KafkaSource {
             for (partition, offset) in passed {
                 if wanted.get(&partition).is_some_and(|end| offset >= *end) {
                     wanted.remove(&partition);
-                    tail.pause(&partition)?;
+                    Tail::set_paused(&tail, &partition, true)?;
                 }
             }
         }
@@ -130,7 +130,11 @@ impl Source for KafkaSource {
 }
 
 impl Feed for Tail {
-    fn poll(&mut self, wait: Duration, decoder: &dyn Decoder) -> Result<Polled> {
+    fn set_paused(&mut self, partition: &Partition, is_paused: bool) -> Result<()> {
+        Tail::set_paused(self, partition, is_paused)
+    }
+
+    fn poll(&mut self, wait: Duration, decoder: &Decoder) -> Result<Polled> {
         self.poll_sharing(wait, |topic, value| decoder.known_start(topic, value))
     }
 }

@@ -40,5 +40,10 @@ pub trait Source: Send + Sync {
 }
 
 pub trait Feed: Send {
-    fn poll(&mut self, wait: Duration, decoder: &dyn Decoder) -> Result<Polled>;
+    fn poll(&mut self, wait: Duration, decoder: &Decoder) -> Result<Polled>;
+
+    /// A dump has one order, and cannot.
+    fn set_paused(&mut self, _: &Partition, _is_paused: bool) -> Result<()> {
+        Ok(())
+    }
 }

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::format::Format;
+use crate::model::Binary;
 use crate::source::registry::RegistrySettings;
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -15,6 +16,10 @@ pub struct SourceSettings {
     pub topics: Vec<String>,
     pub start: Option<Start>,
     pub format: Format,
+    /// How a format with no schemas writes bytes, if not in its usual way.
+    pub binary: Option<Binary>,
+    /// Debezium's, for keeping source transactions whole.
+    pub transaction_topic: Option<String>,
     pub schema_registry: Option<RegistrySettings>,
     pub same_types_as_target: bool,
     pub kafka: BTreeMap<String, String>,

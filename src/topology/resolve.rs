@@ -13,18 +13,18 @@ use serde::Deserialize;
 
 use super::Topology;
 use super::document::Document;
-use crate::apply::{ApplySettings, Rulebook, TableRules, TableSettings};
-use crate::format::Decoding;
+use crate::apply::{ApplySettings, Framing, Rulebook, Store, TableRules, TableSettings};
+use crate::format::{Decoding, Format};
 use crate::kafka::{
     ControlSettings, DeadLetterSettings, KafkaSettings, OwnTopics, Payload, Subscription, is_topic_name,
 };
 use crate::ledger::Ledger;
-use crate::policy::{ErrorSettings, Layer, Layers, Mode};
+use crate::policy::{BadBatch, ErrorSettings, Layer, Layers, Mode, Policy};
 use crate::source::{SchemaRegistry, SourceSettings};
 use crate::target::{SchemaChanges, TargetSettings};
 
 const DEFAULT_PORT: u16 = 9464;
-const SHORTEST_TOKEN: usize = 12;
+const SHORTEST_TOKEN: usize = 16;
 const TOPIC_NAME: &str = "use only letters, digits, dots, underscores and hyphens";
 
 #[derive(Deserialize, Default, JsonSchema)]
@@ -60,9 +60,16 @@ pub fn resolve(mut file: File, document: &mut Document) -> Option<Topology> {
             .ok()
             .map(Arc::new)
     });
-    let decoding =
-        Decoding { format: file.source.format, registry: registry.clone().map(|registry| registry as _) };
-    let rulebook = rulebook(&mut file, decoding, document);
+    let framing = framing(&mut file, document);
+    let wants_stamps = framing.is_some() || file.tables.values().any(|table| table.store == Store::Changelog);
+    let decoding = Decoding {
+        format: file.source.format,
+        registry: registry.clone().map(|registry| registry as _),
+        binary: file.source.binary,
+        wants_stamps,
+    };
+    let rulebook = Rulebook { framing, ..rulebook(&mut file, decoding, document) };
+    check_transactions(&rulebook, document);
     let own_topics = own_topics(&name, &file, &rulebook, document);
     let state_dir = folder.join(file.state_dir.as_deref().unwrap_or(Path::new(".sluicegate")));
     let error_file = rulebook.task_policy().file.as_ref().map(|file| {
@@ -110,6 +117,41 @@ pub fn resolve(mut file: File, document: &mut Document) -> Option<Topology> {
         error_file,
         listen,
     })
+}
+
+/// The transaction topic is read like any other.
+fn framing(file: &mut File, document: &mut Document) -> Option<Framing> {
+    let (source, is_transactional) = (&mut file.source, file.apply.mode == Mode::Transactional);
+    let Some(topic) = source.transaction_topic.clone() else {
+        return (is_transactional && source.format.marks_transactions()).then_some(Framing::Marks);
+    };
+    if !is_transactional || source.format != Format::Debezium || !is_topic_name(&topic) {
+        document.object(
+            &["source", "transaction_topic"],
+            "this takes a topic's name, and needs `apply.mode: transactional` and the format `debezium`",
+        );
+    }
+    let is_pattern = |wanted: &&String| wanted.starts_with('^');
+    let patterns =
+        source.topics.iter().filter(is_pattern).filter_map(|pattern| Regex::new(pattern).ok()).collect();
+    let names = source.topics.iter().filter(|name| !is_pattern(name)).cloned().collect();
+    source.topics.extend((!source.topics.is_empty()).then(|| topic.clone()));
+    Some(Framing::Topic { topic: topic.into(), read: Subscription { names, patterns } })
+}
+
+fn check_transactions(rulebook: &Rulebook, document: &mut Document) {
+    let is_plain =
+        |policy: &Policy| policy.stack_key.is_empty() && policy.on_bad_batch != BadBatch::RejectBulk;
+    let reason = match (&rulebook.framing, rulebook.rejects_transactions()) {
+        (None, true) => {
+            "`reject_all` needs `apply.mode: transactional`, and `source.transaction_topic` or a format that marks transactions"
+        }
+        (_, true) if !rulebook.policies().all(is_plain) => {
+            "`reject_all` groups exceptions itself, so it cannot go with `stack.key` or `reject_bulk`"
+        }
+        _ => return,
+    };
+    document.object(&["errors", "on_bad_transaction"], reason);
 }
 
 fn name(file: &File, document: &mut Document) -> String {
@@ -191,6 +233,7 @@ fn rulebook(file: &mut File, decoding: Decoding, document: &mut Document) -> Rul
     let same_types = file.source.same_types_as_target;
     Rulebook {
         apply: apply.clone(),
+        framing: None,
         decoding,
         same_types,
         extends,

@@ -11,7 +11,7 @@ static DISGUISED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new("(\\$?)\\$\u{e000}(\\w+)(?::-([^\u{e001}]*))?\u{e001}").expect("valid"));
 /// The text before a URL's user or password.
 static BEFORE_CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\w+://[^/@]*$").expect("valid"));
-const ENDS_CREDENTIALS: &AsciiSet = &CONTROLS.add(b'@').add(b'/').add(b'?').add(b'#').add(b' ');
+const ENDS_CREDENTIALS: &AsciiSet = &CONTROLS.add(b'@').add(b'/').add(b'?').add(b'#').add(b' ').add(b'%');
 
 /// Swaps a variable's braces for other characters, since YAML would take them for a map's in `{ a: ${B} }`.
 pub fn disguise(text: &str) -> Cow<'_, str> {

@@ -17,6 +17,8 @@ pub const WITH_SCHEMAS: [&str; 2] = [FORMS[0], FORMS[1]];
 #[cfg(feature = "servers")]
 pub const EXTEND: &str = "  schema: extend";
 
+const FLAT: &str = "json-flat.jsonl";
+
 pub fn folder(capture: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/captures").join(capture)
 }
@@ -44,7 +46,14 @@ pub fn apply(capture: &str, form: &str, database: &dyn Database, settings: &str,
     for (id, schema) in serde_json::from_slice::<HashMap<u32, Value>>(&schemas).unwrap() {
         registry.register(id, "", &schema, &[]);
     }
-    let source = format!("{}, same_types_as_target: {}", registry.setting(), form == "json.jsonl");
+    let (has_no_schemas, format) =
+        (form == FLAT || form == "json.jsonl", if form == FLAT { "flat" } else { "debezium" });
+    let transactions =
+        if settings.contains("transactional") { ", transaction_topic: cdc.transaction" } else { "" };
+    let source = format!(
+        "{}, format: {format}, same_types_as_target: {has_no_schemas}{transactions}",
+        registry.setting()
+    );
     let task = Task::new(database, &format!("{settings}\nsource: {{ {source} }}"));
     std::fs::copy(folder(capture).join(form), task.path("dump.jsonl")).unwrap();
     task.call("run --input dump.jsonl").exits(exit_code);
@@ -87,13 +96,21 @@ pub fn shop_arrives_in<D: Database>(new: impl Fn() -> D) {
         ("carts", "id int key;items int"),
     ];
     let tables = tables.map(|(name, columns)| TableSpec::new(name, columns.split(';')));
-    for form in FORMS {
+    let whole = FORMS.map(|form| (form, "apply: { mode: transactional, batch_size: 7 }"));
+    // Flat records have no truncates and no before images.
+    let flat = (FLAT, "tables: { carts: { skip: true }, page_views: { skip: true } }");
+    for (form, settings) in FORMS.map(|form| (form, "")).into_iter().chain(whole).chain([flat]) {
         let mut database = new();
         tables.iter().for_each(|table| database.create(table));
-        assert_eq!(faults(&apply("postgres-shop", form, &database, "", 0)), [""; 0]);
-        for (name, text) in expected("postgres-shop") {
+        assert_eq!(
+            faults(&apply("postgres-shop", form, &database, settings, 0)),
+            [""; 0],
+            "{form} {settings}"
+        );
+        for (name, text) in expected("postgres-shop").into_iter().filter(|(name, _)| !settings.contains(name))
+        {
             let table = tables.iter().find(|table| table.name == name).unwrap();
-            assert_eq!(database.rows(table), table.usual(copied_rows(&text)), "{form} {name}");
+            assert_eq!(database.rows(table), table.usual(copied_rows(&text)), "{form} {settings} {name}");
         }
     }
 }

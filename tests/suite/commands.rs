@@ -335,3 +335,17 @@ fn a_ledger_of_a_later_format_is_refused() {
     assert_says(&task.run_dump(&records).exits(1).stderr, &["format 99", "upgrade"]);
     assert_eq!(database.query("SELECT id FROM items"), [["1"]]);
 }
+
+#[test]
+fn a_dry_run_says_what_extend_would_do_first() {
+    let database = Sqlite::new();
+    let task = Task::new(&database, "  schema: extend");
+    std::fs::copy(
+        crate::captures::folder("postgres-drift").join("json-schema.jsonl"),
+        task.path("dump.jsonl"),
+    )
+    .unwrap();
+    let said = task.call("run --dry-run --input dump.jsonl").exits(0).stdout;
+    assert!(said.contains("A run would create `") && !said.contains("suspended"), "{said}");
+    assert_eq!(database.query("SELECT count(*) FROM sqlite_schema"), [["0"]]);
+}

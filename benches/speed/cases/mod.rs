@@ -2,6 +2,7 @@
 
 pub mod bad_rows;
 pub mod contest;
+pub mod formats;
 pub mod recovery;
 pub mod service;
 pub mod wide;

@@ -39,6 +39,7 @@ fn commands(bench: &Bench) {
     let (postgres, rows, workload, tenth) =
         (&bench.postgres, bench.rows, inserts(bench.rows), inserts(bench.rows / 10));
     let (case, small) = (Case::new(postgres, &workload, Form::Json), Case::new(postgres, &tenth, Form::Json));
+    let avro = Case::new(postgres, &workload, Form::Avro);
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(
         &file,
@@ -54,7 +55,7 @@ fn commands(bench: &Bench) {
         postgres.execute(WIDEN);
         task
     };
-    let [mut psql, mut backlog, mut replay, mut catch_up] = <[Rounds; 4]>::default();
+    let [mut psql, mut backlog, mut of_avro, mut replay, mut catch_up] = <[Rounds; 5]>::default();
     for _ in 0..bench.rounds {
         case.task();
         let (copy, began) = (format!(r"\copy orders FROM {}", file.path().display()), Instant::now());
@@ -65,6 +66,7 @@ fn commands(bench: &Bench) {
         psql.0
             .push(case.checked(Run { rate: rows as f64 / began.elapsed().as_secs_f64(), ..Run::default() }));
         backlog.0.push(case.checked(timed(&case.task(), UNTIL_IDLE, rows)));
+        of_avro.0.push(avro.checked(timed(&avro.task(), UNTIL_IDLE, rows)));
         replay.0.push(small.checked(timed(&all_rejected(&small), &["exceptions", "replay"], rows / 10)));
 
         let task = case.task();
@@ -75,6 +77,7 @@ fn commands(bench: &Bench) {
     }
     println!("| `psql`'s COPY | {psql} | | |");
     line("`run --until-idle`", &backlog, (&psql, "COPY"));
+    line("The same with Avro", &of_avro, (&psql, "COPY"));
     line("A suspended table catches up", &catch_up, (&backlog, "`run`"));
     line("`exceptions replay` of a tenth", &replay, (&backlog, "`run`"));
     let task = all_rejected(&case);

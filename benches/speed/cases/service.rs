@@ -27,7 +27,7 @@ pub fn run(bench: &Bench) {
     }
     for rows in [bench.rows, 10 * bench.rows].into_iter().filter(|_| bench.wants("memory")) {
         let workload = inserts(0);
-        let stream = Stream::of(&workload.tables, new_orders(rows), Form::Json);
+        let stream = Stream::of(&workload, new_orders(rows), Form::Json);
         let run = Task::new(&bench.postgres, &workload, &stream).apply(1, rows, 0, &bench.postgres);
         assert_eq!(bench.postgres.number("SELECT count(*) FROM orders"), rows as i64);
         println!(
@@ -76,7 +76,7 @@ fn latency(bench: &Bench) -> String {
 fn start_and_idle(bench: &Bench) -> String {
     const REST: Duration = Duration::from_secs(8);
     let workload = inserts(100);
-    let stream = Stream::of(&workload.tables, &workload.changes, Form::Json);
+    let stream = Stream::of(&workload, &workload.changes, Form::Json);
     let (task, began) = (Task::new(&bench.postgres, &workload, &stream), Instant::now());
     let member = task.start();
     eventually(|| bench.postgres.number("SELECT count(*) FROM orders") > 0);

@@ -117,7 +117,7 @@ impl Database for Postgres {
             (Vec::from_iter(batch.iter().map(|statement| self.statement(statement))), self.client.clone());
         Box::new(move || {
             let client = &mut *client.borrow_mut();
-            client.batch_execute("BEGIN; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1").unwrap();
+            client.batch_execute("BEGIN; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1; SET LOCAL cpu_tuple_cost = 0.05").unwrap();
             statements.into_iter().for_each(|write| write(client));
             client.batch_execute("COMMIT").unwrap();
         })

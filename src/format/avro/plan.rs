@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::format::connect::{Declaration, Encoding, MICRO, MILLI, NANO};
-use crate::model::{Cell, Field, Shape, Type};
+use crate::model::{Cell, Field, Notation, Shape, Type};
 
 pub struct Plan {
     pub nodes: Vec<Node>,
@@ -107,8 +107,11 @@ impl Planner {
                     name: text(&raw["fields"][index]["name"]).into(),
                     kind: Some(self::encoding(&self.nodes, *node).kind()),
                 };
-                let shape =
-                    Shape { fields: fields.iter().enumerate().map(field).collect(), others: Cell::Absent };
+                let shape = Shape {
+                    fields: fields.iter().enumerate().map(field).collect(),
+                    others: Cell::Absent,
+                    notation: Notation::Connect,
+                };
                 Node::Record { shape: shape.into(), fields, encoding }
             }
             _ => scalar(schema, raw)?,

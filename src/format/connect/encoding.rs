@@ -64,35 +64,6 @@ pub enum Encoding {
     Record(Vec<(String, Encoding)>),
 }
 
-/// How to read a field that came without a schema into a column.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Reading {
-    AsItIs,
-    Decode(Encoding),
-    /// Some values could mean several things, and are not read.
-    Unsure(Encoding),
-}
-
-impl Reading {
-    /// `same_types` declares that the source's column has the target's type and Debezium's default encoding.
-    pub fn of(column: &Type, same_types: bool) -> Self {
-        match Encoding::default_for(column) {
-            None => Self::AsItIs,
-            Some(encoding) if same_types => Self::Decode(encoding),
-            Some(encoding) => Self::Unsure(encoding),
-        }
-    }
-
-    /// `None` when the cell's meaning would be a guess.
-    pub fn read(&self, cell: &Cell) -> Option<Cell> {
-        match self {
-            Self::AsItIs => Some(cell.clone()),
-            Self::Decode(encoding) => Some(encoding.decode(cell.clone())),
-            Self::Unsure(encoding) => encoding.decode_if_plain(cell).map(placeholder::recognise),
-        }
-    }
-}
-
 impl Encoding {
     pub(crate) fn declared(field: &Declaration) -> Result<Self, Unreadable> {
         let number = |name: &str| field.parameters.get(name).and_then(|text| text.parse::<i32>().ok());
@@ -157,7 +128,7 @@ impl Encoding {
     }
 
     /// `None` where JSON needs no decoding.
-    fn default_for(column: &Type) -> Option<Self> {
+    pub(crate) fn default_for(column: &Type) -> Option<Self> {
         let unit = |digits: &u8| if *digits <= 3 { MILLI } else { MICRO };
         Some(match column {
             Type::Float32 => Self::Float32,
@@ -273,7 +244,7 @@ impl Encoding {
     }
 
     /// Decodes only a cell that means the same whatever the source's type and settings.
-    fn decode_if_plain(&self, cell: &Cell) -> Option<Cell> {
+    pub(crate) fn decode_if_plain(&self, cell: &Cell) -> Option<Cell> {
         match (self, cell) {
             (Self::Array(encoding), Cell::Array(items)) => items
                 .iter()

@@ -5,7 +5,7 @@ pub(super) mod placeholder;
 mod schema;
 mod wrapper;
 
-pub use encoding::{Encoding, Reading};
+pub use encoding::Encoding;
 pub(super) use encoding::{MICRO, MILLI, NANO, widened};
 pub(super) use schema::{Declaration, Schema};
 pub(super) use wrapper::Wrappers;

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::{Encoding, placeholder};
 use crate::format::json::{self, Members};
 use crate::format::{Unreadable, recall};
-use crate::model::{Cell, Field, Image, Shape};
+use crate::model::{Cell, Field, Image, Notation, Shape};
 
 /// A schema or one of its fields, as the converter writes it. A field's default is never used:
 /// null on the wire is NULL in the row.
@@ -87,8 +87,12 @@ impl Layout {
             kind: encoding.as_ref().map(Encoding::kind),
         };
         Ok(Self {
-            shape: Shape { fields: names.iter().zip(&encodings).map(field).collect(), others: Cell::Absent }
-                .into(),
+            shape: Shape {
+                fields: names.iter().zip(&encodings).map(field).collect(),
+                others: Cell::Absent,
+                notation: Notation::Connect,
+            }
+            .into(),
             encodings,
         })
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use bytestring::ByteString;
 
 use super::schema::Schema;
@@ -33,8 +32,8 @@ impl Wrappers {
             .map(|wrapper| wrapper.opening.clone())
     }
 
-    pub fn key(&mut self, bytes: &Bytes) -> Result<Option<Image>, Unreadable> {
-        let Some((payload, schema)) = self.open(&bytes.clone().into())? else { return Ok(None) };
+    pub fn image(&mut self, value: &Value) -> Result<Option<Image>, Unreadable> {
+        let Some((payload, schema)) = self.open(value)? else { return Ok(None) };
         let members = match payload.trim_start().starts_with('{') {
             true => serde_json::from_str(&payload)?,
             // A key of one column, unwrapped from its struct.

@@ -7,13 +7,17 @@ use bytes::Bytes;
 use super::{Envelope, Heading, Rows, is_bookkeeping};
 use crate::format::Unreadable;
 use crate::format::avro::{Node, Plan, Reader};
-use crate::model::{Cell, Field, Image, Shape, SourceTable, Type};
+use crate::model::{Cell, Field, Image, Notation, Shape, SourceTable, Type};
 
 pub fn key(plan: &Plan, data: &Bytes) -> Result<Option<Image>, Unreadable> {
     // A key of one column, unwrapped from its struct.
     static BARE: LazyLock<Arc<Shape>> = LazyLock::new(|| {
-        Shape { fields: vec![Field { name: String::new(), kind: Some(Type::Other) }], others: Cell::Absent }
-            .into()
+        Shape {
+            fields: vec![Field { name: String::new(), kind: Some(Type::Other) }],
+            others: Cell::Absent,
+            notation: Notation::Connect,
+        }
+        .into()
     });
     let mut reader = Reader::new(plan, data);
     let image = match reader.branch(plan.root)? {
@@ -28,6 +32,7 @@ pub fn envelope(
     plan: &Plan,
     data: &Bytes,
     tables: &mut Vec<Arc<SourceTable>>,
+    wants_stamps: bool,
 ) -> Result<Envelope, Unreadable> {
     let mut reader = Reader::new(plan, data);
     let (shape, fields) = match reader.branch(plan.root)? {
@@ -37,6 +42,7 @@ pub fn envelope(
     };
     let (mut before, mut after, mut document, mut description) = (None, None, None, None);
     let (mut op, mut names, mut snapshot) = (None, [""; 4], "");
+    let (mut time, mut seat) = (None, None);
     let text = |word: Option<_>| str::from_utf8(word.unwrap_or_default()).or(Err("is not UTF-8"));
     for (field, node) in shape.fields.iter().zip(fields) {
         match &*field.name {
@@ -48,6 +54,10 @@ pub fn envelope(
                     ("after", row @ Node::Record { .. }) => after = reader.image(row)?,
                     ("source", Node::Record { shape, fields, .. }) => {
                         for (field, node) in shape.fields.iter().zip(fields) {
+                            if wants_stamps && field.name == "ts_ms" {
+                                time = reader.branch(*node).and_then(|node| reader.cell(node))?.as_int();
+                                continue;
+                            }
                             let word = reader.word(*node)?;
                             match &*field.name {
                                 "db" | "keyspace" => names[0] = text(word)?,
@@ -64,12 +74,20 @@ pub fn envelope(
                     (_, node) => _ = reader.cell(node)?,
                 }
             }
+            "transaction" if wants_stamps => {
+                seat = reader
+                    .branch(*node)
+                    .and_then(|node| reader.cell(node))?
+                    .as_str()
+                    .and_then(super::transaction::seat)
+            }
             _ => _ = reader.word(*node)?,
         }
     }
     reader.finish()?;
     let is_bookkeeping = || is_bookkeeping(shape.fields.iter().map(|field| &*field.name).collect());
-    Ok(match Heading::new(op, names, snapshot, tables, is_bookkeeping)? {
+    let stamped = |heading| Heading { stamp: wants_stamps.then(|| (time, seat).into()), ..heading };
+    Ok(match Heading::new(op, names, snapshot, tables, is_bookkeeping)?.map(stamped) {
         Some(heading) if heading.is_of_collection() => {
             Envelope::Change(heading, Rows::Document { after: document, description })
         }

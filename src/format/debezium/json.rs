@@ -24,6 +24,8 @@ struct Parsed<'a> {
     source: Option<Source<'a>>,
     #[serde(borrow)]
     op: Option<Text<'a>>,
+    #[serde(borrow)]
+    transaction: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize, Default)]
@@ -38,6 +40,8 @@ struct Source<'a> {
     collection: Option<Text<'a>>,
     #[serde(borrow)]
     snapshot: Option<&'a RawValue>,
+    #[serde(borrow)]
+    ts_ms: Option<&'a RawValue>,
 }
 
 /// What one topic has shown so far.
@@ -53,16 +57,19 @@ impl Memory {
         &mut self,
         value: &Value,
         tables: &mut Vec<Arc<SourceTable>>,
+        wants_stamps: bool,
     ) -> Result<Envelope, Unreadable> {
         let Some((payload, schema)) = self.values.open(value)? else { return Ok(Envelope::Null) };
-        let split = split(&payload);
+        // A stamp is in the very numbers that a known trailer passes over.
+        let split = if wants_stamps { None } else { split(&payload) };
         let trailer = split.as_ref().map(|(.., trailer)| *trailer);
         let known = trailer.and_then(|trailer| self.trailers.recognise(trailer).cloned());
         let (before, after, heading) = match split.zip(known) {
             Some(((before, after, _), heading)) => (before, after, heading),
             None => {
-                let Parsed { before, after, description, source, op } = serde_json::from_str(&payload)?;
-                let Source { db, schema, table, collection, snapshot } = source.unwrap_or_default();
+                let Parsed { before, after, description, source, op, transaction } =
+                    serde_json::from_str(&payload)?;
+                let Source { db, schema, table, collection, snapshot, ts_ms } = source.unwrap_or_default();
                 let names =
                     [&db, &schema, &table, &collection].map(|part| part.as_ref().map_or("", |text| &text.0));
                 let snapshot = snapshot.map_or("", |flag| flag.get().trim_matches('"'));
@@ -71,11 +78,18 @@ impl Memory {
                         is_bookkeeping(all.iter().map(|(name, _)| &*name.0).collect())
                     })
                 };
-                let Some(heading) =
+                let Some(mut heading) =
                     Heading::new(op.as_ref().map(|op| &*op.0), names, snapshot, tables, is_bookkeeping)?
                 else {
                     return Ok(Envelope::Bookkeeping);
                 };
+                let stamp = || {
+                    (
+                        ts_ms.and_then(|time| time.get().parse().ok()),
+                        transaction.and_then(|block| super::transaction::seat(block.get())),
+                    )
+                };
+                heading.stamp = wants_stamps.then(|| stamp().into());
                 if heading.is_of_collection() {
                     let (after, description) = (parse(after)?, description.map(|raw| raw.get().into()));
                     return Ok(Envelope::Change(heading, Rows::Document { after, description }));

@@ -1,9 +1,13 @@
 //! Debezium's change events. The first byte of a key or a value tells JSON from Avro.
 
 mod avro;
+mod flat;
 mod json;
 pub mod mongodb;
 mod trailer;
+mod transaction;
+
+pub use flat::Flat;
 
 use std::sync::Arc;
 
@@ -12,11 +16,13 @@ use foldhash::HashMap;
 
 use super::avro::Plans;
 use super::connect::Schema;
-use super::{Decoder, Unreadable, recall};
-use crate::model::{Change, Content, Failure, Image, Operation, Record, SourceTable};
+use super::{Unreadable, recall};
+use crate::format::Wire;
+use crate::model::{Change, Content, Failure, Image, Operation, Record, Seat, SourceTable, Stamp, Value};
 
 pub struct Debezium {
     plans: Plans,
+    wants_stamps: bool,
     topics: HashMap<Arc<str>, TopicMemory>,
 }
 
@@ -40,6 +46,8 @@ struct Heading {
     operation: Operation,
     table: Option<Arc<SourceTable>>,
     is_amid_snapshot: bool,
+    /// The source's time and transaction, if they are wanted.
+    stamp: Option<Box<(Option<i64>, Option<Seat>)>>,
 }
 
 enum Rows {
@@ -55,37 +63,33 @@ enum Rows {
 }
 
 impl Debezium {
-    pub fn new(plans: Plans) -> Self {
-        Self { plans, topics: HashMap::default() }
+    pub fn new(plans: Plans, wants_stamps: bool) -> Self {
+        Self { plans, wants_stamps, topics: HashMap::default() }
     }
 }
 
-impl Decoder for Debezium {
+impl Wire for Debezium {
     fn known_start(&self, topic: &str, value: &[u8]) -> Option<Arc<str>> {
         self.topics.get(topic)?.json.values.opening_of(value)
     }
 
-    fn decode(&mut self, record: &Record) -> Result<Content, Failure> {
+    fn read(&mut self, record: &Record, _: &mut Vec<Change>) -> Result<Content, Failure> {
         let (topic, plans) = (&record.origin.partition.topic, &mut self.plans);
         let memory = match self.topics.get_mut(topic) {
             Some(memory) => memory,
             None => self.topics.entry(topic.clone()).or_default(),
         };
-        let key = match &record.key {
-            Some(key) if let Some(opened) = plans.open(key)? => {
-                opened.and_then(|(plan, data)| avro::key(&plan, &data))
-            }
-            Some(key) => memory.json.keys.key(key),
-            None => Ok(None),
-        };
+        let key = memory.key(record, plans)?;
         let envelope = match &record.value {
             Some(value)
                 if value.shared.is_none()
                     && let Some(opened) = plans.open(&value.own)? =>
             {
-                opened.and_then(|(plan, data)| avro::envelope(&plan, &data, &mut memory.tables))
+                opened.and_then(|(plan, data)| {
+                    avro::envelope(&plan, &data, &mut memory.tables, self.wants_stamps)
+                })
             }
-            Some(value) => memory.json.envelope(value, &mut memory.tables),
+            Some(value) => memory.json.envelope(value, &mut memory.tables, self.wants_stamps),
             None => Ok(Envelope::Null),
         };
         Ok(match (envelope, key) {
@@ -94,9 +98,22 @@ impl Decoder for Debezium {
             (Ok(Envelope::Change(heading, rows)), key) => {
                 let (key, twin_key) = (key.ok().flatten(), memory.twin_key(record, heading.operation, plans));
                 match memory.images(heading.operation, rows) {
-                    Ok((before, after)) => Content::Change(heading.change(key, before, after, twin_key)),
+                    Ok((before, after)) => {
+                        Content::Change(heading.change(record, key, [before, after], twin_key))
+                    }
                     Err(unreadable) => unreadable.into_content("value", key),
                 }
+            }
+            (Ok(Envelope::Bookkeeping), _)
+                if self.wants_stamps
+                    && let Some(value) = &record.value =>
+            {
+                memory
+                    .fields(value, plans)?
+                    .ok()
+                    .flatten()
+                    .and_then(|fields| transaction::boundary(&fields))
+                    .map_or(Content::Nothing, Content::Boundary)
             }
             (Ok(Envelope::Bookkeeping), _) | (Ok(Envelope::Null), Ok(None)) => Content::Nothing,
             (Ok(Envelope::Null), Err(unreadable)) => unreadable.into_content("key", None),
@@ -106,6 +123,32 @@ impl Decoder for Debezium {
 }
 
 impl TopicMemory {
+    fn key(
+        &mut self,
+        record: &Record,
+        plans: &mut Plans,
+    ) -> Result<Result<Option<Image>, Unreadable>, Failure> {
+        Ok(match &record.key {
+            Some(key) if let Some(opened) = plans.open(key)? => {
+                opened.and_then(|(plan, data)| avro::key(&plan, &data))
+            }
+            Some(key) => self.json.keys.image(&key.clone().into()),
+            None => Ok(None),
+        })
+    }
+
+    /// The value's top-level fields, with what is nested as JSON.
+    fn fields(
+        &mut self,
+        value: &Value,
+        plans: &mut Plans,
+    ) -> Result<Result<Option<Image>, Unreadable>, Failure> {
+        Ok(match plans.open(&value.own)?.filter(|_| value.shared.is_none()) {
+            Some(opened) => opened.and_then(|(plan, data)| avro::key(&plan, &data)),
+            None => self.json.values.image(value),
+        })
+    }
+
     fn images(
         &mut self,
         operation: Operation,
@@ -178,7 +221,7 @@ impl Heading {
         let table = if name.is_empty() { None } else { Some(recall(known, is_it, new)?.clone()) };
         let is_amid_snapshot =
             matches!(snapshot, "true" | "first" | "first_in_data_collection" | "last_in_data_collection");
-        Ok(Some(Self { operation, table, is_amid_snapshot }))
+        Ok(Some(Self { operation, table, is_amid_snapshot, stamp: None }))
     }
 
     fn is_of_collection(&self) -> bool {
@@ -187,13 +230,23 @@ impl Heading {
 
     fn change(
         self,
+        record: &Record,
         key: Option<Image>,
-        before: Option<Image>,
-        after: Option<Image>,
+        [before, after]: [Option<Image>; 2],
         twin_key: Option<Image>,
     ) -> Change {
-        let Self { operation, table, is_amid_snapshot } = self;
-        Change { table, operation, key, before, after, twin_key: twin_key.map(Box::new), is_amid_snapshot }
+        let Self { operation, table, is_amid_snapshot, stamp } = self;
+        let stamp = stamp.map(|stamp| Stamp::at(record, stamp.0, stamp.1));
+        Change {
+            table,
+            operation,
+            key,
+            before,
+            after,
+            twin_key: twin_key.map(Box::new),
+            is_amid_snapshot,
+            stamp,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::format::{Unreadable, recall};
 use crate::model::document::{self, Patch, PatchAction};
-use crate::model::{Cell, Field, Image, Operation, Shape};
+use crate::model::{Cell, Field, Image, Notation, Operation, Shape};
 
 const ID: &str = "_id";
 
@@ -69,8 +69,12 @@ pub fn key(sent: &Image) -> Option<Image> {
 }
 
 fn shape<'a>(names: impl IntoIterator<Item = &'a String>, others: Cell) -> Arc<Shape> {
-    Shape { fields: names.into_iter().map(|name| Field { name: name.clone(), kind: None }).collect(), others }
-        .into()
+    Shape {
+        fields: names.into_iter().map(|name| Field { name: name.clone(), kind: None }).collect(),
+        others,
+        notation: Notation::Connect,
+    }
+    .into()
 }
 
 fn cell(value: Bson) -> Cell {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::State;
 use super::exceptions::{Selection, address_of};
+use crate::model::Failure;
 use crate::ops::{exceptions, steer};
 use crate::target::Result;
 use crate::topology::Topology;
@@ -31,6 +32,8 @@ pub struct Fields {
     #[serde(default)]
     value: String,
     null: Option<String>,
+    /// A discard of more than one exception must say so.
+    all: Option<String>,
 }
 
 pub async fn act(console: State, Path(action): Path<Action>, Form(fields): Form<Fields>) -> Redirect {
@@ -46,7 +49,7 @@ pub async fn act(console: State, Path(action): Path<Action>, Form(fields): Form<
 async fn perform(
     topology: &Topology,
     action: Action,
-    Fields { selection, set, value, null }: Fields,
+    Fields { selection, set, value, null, all }: Fields,
 ) -> Result<String> {
     let table = selection.table.as_deref();
     match action {
@@ -54,6 +57,9 @@ async fn perform(
         Action::Release => steer::release(topology, table.unwrap_or_default()).await,
         Action::Replay => {
             Ok(exceptions::replay(topology, selection.filter(), Default::default()).await?.summary(false))
+        }
+        Action::Discard if selection.id.is_none() && all.is_none() => {
+            Err(Failure::Misconfigured("name an exception to discard".into()))
         }
         Action::Discard => Ok(exceptions::discard(topology, selection.filter(), |_| true).await?.summary()),
         Action::Edit => {

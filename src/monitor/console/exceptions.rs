@@ -92,7 +92,7 @@ pub async fn list(console: State, Query(selection): Query<Selection>) -> Markup 
             Ok(found) => {
                 // A search narrows only what is shown, so these would take more than that.
                 @if selection.q.is_empty() && state == ParkedState::Open {
-                    div.actions { (button("replay", "Replay all of these", &fields)) (discard_button("Close all of these for good, unapplied", &fields)) }
+                    div.actions { (button("replay", "Replay all of these", &fields)) (discard_button("Close all of these for good, unapplied", &[&fields[..], &[("all", "yes")]].concat())) }
                 }
                 (listed(&found[..found.len().min(MOST_LISTED)]))
                 @if found.len() > MOST_LISTED { p.quiet { "These are the oldest " (MOST_LISTED) ". Search to find others." } }
@@ -172,11 +172,12 @@ fn steps(Shown { summary, steps, edited, columns, .. }: &Shown) -> Markup {
                     @for row in &rows { td { code { (format!("{:.500}", row.get(name).map_or("", |value| value.get()))) } } }
                     td {
                         @let edited = edited.get(name);
+                        @let now = edited.cloned().unwrap_or_else(|| rows.last().and_then(|row| text_of(row.get(name)?)));
                         @if summary.state.is_pending() && columns.contains(name) {
                             form.edit method="post" action="/act/edit" {
                                 input type="hidden" name="id" value=(summary.id);
                                 input type="hidden" name="set" value=(name);
-                                input name="value" value=[edited.cloned().flatten()] aria-label={ "New value of " (name) };
+                                input name="value" value=[now] aria-label={ "New value of " (name) };
                                 label { input type="checkbox" name="null" checked[edited == Some(&None)]; " NULL" }
                                 button { "Set" }
                             }
@@ -199,4 +200,10 @@ fn raw(Shown { summary, record_value, edited_value, .. }: &Shown) -> Markup {
             @if summary.state.is_pending() { button { "Save" } }
         }
     }
+}
+
+/// `None` for NULL, and for text that a box of one line would change.
+fn text_of(json: &RawValue) -> Option<String> {
+    let text = serde_json::from_str(json.get()).unwrap_or_else(|_| Some(json.get().to_owned()));
+    text.filter(|text| !text.contains(['\r', '\n']))
 }

@@ -46,6 +46,8 @@ pub struct Status {
     pub state: TaskState,
     pub stop: Option<Halt>,
     pub members: Vec<String>,
+    /// Where source transactions are kept whole, one member is active. These are the others.
+    pub standing_by: Option<Vec<String>>,
     pub member_reports: BTreeMap<String, MemberReport>,
     pub outages: Vec<Outage>,
     /// The run's errors against `stop_after`.

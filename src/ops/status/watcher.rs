@@ -182,6 +182,13 @@ impl Watcher {
                 status.add_cursor(*log, &partition, &cursor, extent, retention, carried.collect());
             }
         }
+        let is_active =
+            |member: &&String| status.partitions.iter().any(|partition| partition.owner == **member);
+        status.standing_by = topology
+            .rulebook
+            .framing
+            .as_ref()
+            .map(|_| status.members.iter().filter(|member| !is_active(member)).cloned().collect());
         status.add_standing(standing, events, &policies, topology.rulebook.task_policy());
         status.tables.remove("");
         Ok(())

@@ -31,8 +31,9 @@ const COPY_PIECE_BYTES: usize = 64 * 1024;
 
 /// Settings are made for each transaction, since a pooler may swap the session between two.
 /// A wait for a lock ends as an outage, which makes it visible and lets frozen members be evicted.
+/// With the usual costs, the planner would rather scan a table of a million rows than look up a batch's keys.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED; \
-                     SET LOCAL lock_timeout = '3s'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1";
+                     SET LOCAL lock_timeout = '3s'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1; SET LOCAL cpu_tuple_cost = 0.05";
 
 /// `IF NOT EXISTS` alone fails when two sessions say it at once.
 const DDL_LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('sluicegate'));";

@@ -104,7 +104,7 @@ fn on_loopback_it_refuses_other_sites_and_other_names() {
     ] {
         assert_eq!(status(&member, "POST", "/act/discard", &[header]), 403);
     }
-    assert_eq!(status(&member, "GET", "/act/discard", &[]), 405);
+    assert_eq!(["GET", "POST"].map(|method| status(&member, method, "/act/discard", &[])), [405, 200]);
     assert_eq!(rig.task.open_exceptions().len(), 1);
 }
 

@@ -18,14 +18,14 @@ use crate::support::task::Task;
 use crate::support::unique_name;
 
 /// The history has no key, so it shows any record that is applied twice.
-const TABLES: [(&str, &str); 4] = [
+pub const TABLES: [(&str, &str); 4] = [
     ("pgbench_history", "tid int;bid int;aid int;delta int;mtime timestamp;filler text"),
     ("pgbench_accounts", "aid int key;bid int;abalance int;filler text"),
     ("pgbench_branches", "bid int key;bbalance int;filler text"),
     ("pgbench_tellers", "tid int key;bid int;tbalance int;filler text"),
 ];
 
-fn pgbench(database: &Postgres, arguments: &str) -> Command {
+pub fn pgbench(database: &Postgres, arguments: &str) -> Command {
     let mut command = Command::new("pgbench");
     command.args(arguments.split(' ')).arg(database.url()).stdout(Stdio::null()).stderr(Stdio::null());
     command

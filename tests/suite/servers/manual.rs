@@ -102,6 +102,13 @@ fn init_writes_a_topology_that_runs_and_holds_no_password() {
         ["items", "odd: ${name}"]
             .map(|table| Sent { topic: topic.clone(), ..Sent::change("c", table, json!({"id": 1})) }),
     );
+    let (letters, headers) =
+        (format!("{}.bad", task.name), vec![("__connect.errors.topic".into(), topic.clone())]);
+    kafka::create_topic(&letters, 1, &[]);
+    kafka::send(
+        &kafka::producer(),
+        [Sent { topic: letters.clone(), headers, ..Sent::change("c", "rejected", json!({"id": 1})) }],
+    );
     let call = |arguments: &[&str]| {
         Output::of(
             sluicegate()
@@ -125,7 +132,8 @@ fn init_writes_a_topology_that_runs_and_holds_no_password() {
     call(&init).exits(0);
     let written = std::fs::read_to_string(task.path(&file)).unwrap();
     assert_says(&written, &["public.items", "${DB_PASSWORD}", "not in the target yet"]);
-    assert!(!written.contains(url.password().unwrap()), "{written}");
+    assert!(!written.contains(url.password().unwrap()) && !written.contains("rejected"), "{written}");
+    kafka::delete_topic(&letters);
     assert_says(&call(&init).exits(1).stderr, &["exists already"]);
 
     task.write(&file, written + "listen: 127.0.0.1:0");

@@ -21,3 +21,4 @@ mod rivals;
 mod security;
 mod support;
 mod time_zones;
+mod transactions;

@@ -4,6 +4,7 @@ pub mod database;
 pub mod memory;
 pub mod records;
 pub mod registry;
+pub mod spelling;
 pub mod sqlite;
 pub mod table;
 pub mod task;

@@ -68,6 +68,7 @@ impl Browser {
     /// Then presses Enter.
     #[track_caller]
     pub fn enter(&self, selector: &str, text: &str) {
+        self.act(selector, "clear", json!({}));
         self.act(selector, "value", json!({"text": format!("{text}\u{e007}")}));
     }
 

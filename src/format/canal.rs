@@ -1,0 +1,90 @@
+//! Canal's flat messages, which TiCDC writes too. One may hold many rows, and every value is a string.
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+use super::envelope::{Envelope, Result, Rows, overlaid};
+use super::json::{Members, Text};
+use crate::model::{Binary, Cell, Change, Literals, Operation};
+
+pub struct Canal;
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"), rename_all = "camelCase")]
+struct Message<'a> {
+    database: Text<'a>,
+    table: Text<'a>,
+    #[serde(rename = "type")]
+    kind: Text<'a>,
+    is_ddl: bool,
+    /// In milliseconds.
+    es: Option<i64>,
+    pk_names: Option<Vec<Text<'a>>>,
+    mysql_type: Option<&'a serde_json::value::RawValue>,
+    data: Option<Vec<Members<'a>>>,
+    old: Option<Vec<Option<Members<'a>>>>,
+}
+
+impl Envelope for Canal {
+    // A timestamp is in the zone of the machine that wrote it.
+    const LITERALS: Literals = Literals { binary: Some(Binary::Latin1), is_utc: false, has_sets: false };
+
+    fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
+        let Message { database, table, kind, is_ddl, es, pk_names, mysql_type, data, old } =
+            serde_json::from_str(text)?;
+        let (operation, data) = match &*kind.0 {
+            "INSERT" => (Operation::Insert, data),
+            "UPDATE" => (Operation::Update, data),
+            "DELETE" => (Operation::Delete, data),
+            "TRUNCATE" => (Operation::Truncate, Some(vec![Members(Vec::new())])),
+            other if is_ddl || ["TIDB_WATERMARK", "QUERY"].contains(&other) => return Ok(()),
+            _ => return Err("has a `type` that Canal does not".into()),
+        };
+        let (table, key, old) =
+            (rows.table(&database.0, "", &table.0)?, pk_names.unwrap_or_default(), old.unwrap_or_default());
+        let numbered = mysql_type
+            .map(|types| types.get())
+            .filter(|types| ["\"enum", "\"set", "\"bit"].iter().any(|kind| types.contains(kind)));
+        let types: HashMap<String, String> =
+            numbered.map(serde_json::from_str).transpose()?.unwrap_or_default();
+        for (index, row) in data.ok_or("has no `data`")?.iter().enumerate() {
+            let mut image = |members: &Members| {
+                let spell = |field: usize, cell| {
+                    types.get(&*members.0[field].0.0).into_iter().fold(cell, |cell, kind| spelt(cell, kind))
+                };
+                rows.image_with(members, Cell::Absent, spell).map(Some)
+            };
+            let images = match (operation, old.get(index)) {
+                (Operation::Truncate, _) => [None, None],
+                (Operation::Delete, _) => [image(row)?, None],
+                (Operation::Update, Some(Some(old))) => [image(&overlaid(row, old))?, image(row)?],
+                _ => [None, image(row)?],
+            };
+            let change = rows.change(table.clone(), operation, images, &key)?;
+            changes.push(rows.stamped(change, || (es, None)));
+        }
+        Ok(())
+    }
+}
+
+/// A BIT, an ENUM or a SET comes as its number. `kind` is such as `enum('s','m')`.
+fn spelt(cell: Cell, kind: &str) -> Cell {
+    let (name, arguments) = kind.split_once('(').unwrap_or((kind, ""));
+    let Some(number) = cell.as_str().and_then(|text| text.parse::<u64>().ok()) else { return cell };
+    let labels = arguments.strip_prefix('\'').and_then(|rest| rest.strip_suffix("')"));
+    let mut labels =
+        labels.into_iter().flat_map(|labels| labels.split("','")).map(|label| label.replace("''", "'"));
+    let text = match name {
+        "bit" => return i64::try_from(number).map_or(Cell::Decimal(number.to_string().into()), Cell::Int),
+        "enum" | "set" if number == 0 => Some(String::new()),
+        "enum" => labels.nth(number as usize - 1),
+        "set" => {
+            let chosen = Vec::from_iter(
+                (0..64).zip(labels).filter(|(bit, _)| number >> bit & 1 == 1).map(|(_, label)| label),
+            );
+            (chosen.len() == number.count_ones() as usize).then(|| chosen.join(","))
+        }
+        _ => return cell,
+    };
+    text.map_or(Cell::Invalid("a label, or the number of one that `mysqlType` lists"), Cell::text)
+}

@@ -1,0 +1,363 @@
+//! Puts the entries of all partitions into the order of their source transactions. No I/O.
+//!
+//! Each partition is in commit order already. So an entry may go once it is first in its partition's queue and its
+//! transaction is open, and the next transaction opens when none is. The entries that have gone are handed on when no
+//! transaction is open, or sooner if they are too many to hold.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use bytestring::ByteString;
+use foldhash::HashMap;
+
+use super::expected::Expected;
+use crate::apply::{Framing, Prefit, Rulebook};
+use crate::model::{Change, Content, Entry, Origin, Partition, Seat};
+
+/// What has not come after this long is not merely on its way.
+const STUCK: Duration = Duration::from_secs(1);
+
+pub type Fitted = (Entry, Option<Prefit>);
+
+struct Queue {
+    partition: Partition,
+    entries: VecDeque<Fitted>,
+    bytes: usize,
+    is_paused: bool,
+}
+
+#[derive(Default)]
+struct Open {
+    time: Option<i64>,
+    /// A bit for each change that has gone, by its order, so that one which is sent twice counts once.
+    gone: BTreeMap<u64, u64>,
+    count: u64,
+    by_table: HashMap<String, u64>,
+    last_order: u64,
+    /// Once its end has come: how many changes it has for this task, and that record.
+    end: Option<(u64, Origin)>,
+    tables: Vec<(String, u64)>,
+}
+
+pub struct Assembler {
+    queues: Vec<Queue>,
+    places: HashMap<Partition, usize>,
+    /// The queue of the transaction topic. Without one, changes mark the ends.
+    boundaries: Option<usize>,
+    expected: Expected,
+    /// The queues by the transaction of their first change, and those that begin with something else.
+    heads: HashMap<ByteString, Vec<usize>>,
+    free: Vec<usize>,
+    queued: HashMap<ByteString, u64>,
+    open: Vec<(ByteString, Open)>,
+    /// Records that cannot be read, any of which may be a change that a transaction lacks.
+    unread: u64,
+    gone: Vec<Fitted>,
+    gone_bytes: usize,
+    queued_bytes: usize,
+    most_bytes: usize,
+    moved_at: Instant,
+    has_handed_on: bool,
+    /// Changes from before the transaction topic's start are being let through.
+    has_strays: bool,
+}
+
+fn seat(entry: &Entry) -> Option<&Seat> {
+    entry.change()?.seat()
+}
+
+impl Assembler {
+    pub fn new(rulebook: &Rulebook, framing: &Framing, partitions: &[Partition]) -> Self {
+        let queue = |partition: &Partition| Queue {
+            partition: partition.clone(),
+            entries: VecDeque::new(),
+            bytes: 0,
+            is_paused: false,
+        };
+        let boundaries = match framing {
+            // Until that topic exists, nothing opens.
+            Framing::Topic { topic, .. } => {
+                Some(partitions.iter().position(|partition| partition.topic == *topic).unwrap_or(usize::MAX))
+            }
+            Framing::Marks => None,
+        };
+        Self {
+            queues: partitions.iter().map(queue).collect(),
+            places: partitions.iter().cloned().zip(0..).collect(),
+            boundaries,
+            expected: Expected::new(rulebook, partitions),
+            heads: HashMap::default(),
+            free: Vec::new(),
+            queued: HashMap::default(),
+            open: Vec::new(),
+            unread: 0,
+            gone: Vec::new(),
+            gone_bytes: 0,
+            queued_bytes: 0,
+            most_bytes: rulebook.apply.batch_bytes.0,
+            moved_at: Instant::now(),
+            has_handed_on: false, has_strays: false,
+        }
+    }
+
+    pub fn push(&mut self, (entry, prefit): Fitted) {
+        let (index, size) = (self.places[&entry.record.origin.partition], entry.size());
+        if let Some((change, seat)) = entry.change().zip(seat(&entry)) {
+            self.expected.note(change);
+            *self.queued.entry(seat.id.clone()).or_default() += 1;
+        }
+        let queue = &mut self.queues[index];
+        queue.entries.push_back((entry, prefit));
+        (queue.bytes, self.queued_bytes) = (queue.bytes + size, self.queued_bytes + size);
+        if queue.entries.len() == 1 {
+            self.moved_at = Instant::now();
+            self.file(index);
+        }
+    }
+
+    /// The next entries for a batch: a whole transaction, a part of a large one, or one that belongs to none.
+    /// With `is_final`, no more will come.
+    pub fn next(&mut self, is_final: bool) -> Option<Vec<Fitted>> {
+        // The time that the writer took over the last entries was no wait for more.
+        if std::mem::take(&mut self.has_handed_on) {
+            self.moved_at = Instant::now();
+        }
+        let before = self.gone.len();
+        while (self.gone.is_empty() || !self.open.is_empty()) && self.gone_bytes < self.most_bytes {
+            if !self.step() && !self.force(is_final) {
+                if self.gone.len() > before {
+                    self.moved_at = Instant::now();
+                }
+                return None;
+            }
+        }
+        self.gone.last_mut()?.0.is_amid_transaction = !self.open.is_empty();
+        (self.gone_bytes, self.has_handed_on) = (0, true);
+        Some(std::mem::take(&mut self.gone))
+    }
+
+    pub fn holds(&self, partition: &Partition) -> bool {
+        !self.queues[self.places[partition]].entries.is_empty()
+            || self.gone.iter().any(|(entry, _)| entry.record.origin.partition == *partition)
+    }
+
+    /// The partitions to pause, with `true`, and to resume. One that runs ahead would fill the memory.
+    pub fn throttle(&mut self) -> Vec<(Partition, bool)> {
+        let (is_full, share) =
+            (self.queued_bytes > 2 * self.most_bytes, 2 * self.most_bytes / self.queues.len());
+        let turn = |queue: &mut Queue| {
+            let is_due =
+                if queue.is_paused { queue.bytes <= share / 2 } else { is_full && queue.bytes > share };
+            queue.is_paused ^= is_due;
+            is_due.then(|| (queue.partition.clone(), queue.is_paused))
+        };
+        self.queues.iter_mut().filter_map(turn).collect()
+    }
+
+    /// What it has been waiting for, if that has been for longer than `patience`.
+    pub fn lack(&self, patience: Duration) -> Option<String> {
+        if self.moved_at.elapsed() < patience {
+            return None;
+        }
+        let Some((id, open)) = self.open.last() else {
+            let (id, _) = self.heads.iter().next()?;
+            return Some(format!(
+                "changes of the source transaction {id} have come, and the transaction topic does not have it"
+            ));
+        };
+        let Some((count, end)) = &open.end else {
+            return Some(format!("the source transaction {id} has had {} changes, and no end", open.count));
+        };
+        let lacking = open.tables.iter().filter_map(|(table, count)| {
+            let lacks =
+                count.saturating_sub(open.by_table.get(table.rsplit('.').next()?).copied().unwrap_or(0));
+            (lacks > 0).then(|| format!(", {lacks} of `{table}`"))
+        });
+        let way_out = match self.boundaries {
+            Some(_) => format!(
+                "`sluicegate reload --from {}:{}` goes on without them",
+                end.partition,
+                end.offset + 1
+            ),
+            None => "go past it in `batch` mode".into(),
+        };
+        let (lacks, tables) = (count.saturating_sub(open.count), String::from_iter(lacking));
+        Some(format!(
+            "the source transaction {id} lacks {lacks} of its {count} changes{tables}. If they will never come, {way_out}"
+        ))
+    }
+
+    /// Lets one entry go that is sure to be next.
+    fn step(&mut self) -> bool {
+        if let Some(index) = self.free.pop() {
+            self.pop(index);
+            return true;
+        }
+        let is_ended = self.open.iter().any(|(_, open)| open.end.is_some());
+        if let Some(index) = self.boundaries.filter(|index| {
+            !is_ended && self.queues.get(*index).is_some_and(|queue| !queue.entries.is_empty())
+        }) {
+            self.pop(index);
+            return true;
+        }
+        // An order is missing where the task does not read a table. With all the changes here, nothing can come between.
+        let is_next = |(id, open): &(ByteString, Open)| {
+            let (order, index) = self.first_of(id)?;
+            let has_all =
+                || open.end.as_ref().is_some_and(|(count, _)| open.count + self.queued[id] >= *count);
+            (order <= open.last_order + 1 || has_all()).then_some(index)
+        };
+        match self.open.iter().find_map(is_next) {
+            Some(index) => self.pop(index),
+            None if self.boundaries.is_none() => return self.follow_marks(),
+            None => return false,
+        }
+        true
+    }
+
+    /// With no transaction topic, the earliest transaction that is here opens. One ends without its mark, which may
+    /// be in a table that is not read, when every partition has gone on to others.
+    fn follow_marks(&mut self) -> bool {
+        let latest = self.open.iter().map(|(_, open)| open.time).max();
+        match self.earliest_unopened() {
+            Some((time, id)) if latest.is_none_or(|latest| time < latest) => {
+                self.open.push((id, Open { time, ..Open::default() }))
+            }
+            Some(_) if self.queues.iter().all(|queue| !queue.entries.is_empty()) => {
+                match self.open.iter().find_map(|(id, _)| self.first_of(id)) {
+                    Some((_, index)) => self.pop(index),
+                    None => self.open.clear(),
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Goes on where waiting cannot help any more.
+    fn force(&mut self, is_final: bool) -> bool {
+        let is_stuck = is_final || self.moved_at.elapsed() > STUCK;
+        if !is_stuck && !self.has_strays {
+            return false;
+        }
+        let began = self.open.iter().filter_map(|(_, open)| open.time).min();
+        let is_pressed = is_final || self.queues.iter().any(|queue| queue.is_paused);
+        let lacks_only_unread = |(_, open): &(ByteString, Open)| {
+            open.end.as_ref().is_some_and(|(count, _)| open.count + self.unread >= *count)
+        };
+        match (self.earliest_unopened(), self.open.iter().find_map(|(id, _)| self.first_of(id))) {
+            // Its transaction began before the first one of the transaction topic.
+            (Some((time, id)), _) if self.boundaries.is_some() && time.is_some() && time < began && !self.is_announced(&id) => {
+                self.has_strays = true;
+                self.pop(self.first_of(&id).expect("it is first").1);
+            }
+            _ if !is_stuck => return false,
+            (_, Some((_, index))) if is_pressed || self.unread > 0 => self.pop(index),
+            _ if let Some(place) = self.open.iter().position(lacks_only_unread) => {
+                let (_, open) = self.open.remove(place);
+                self.unread -= open.end.map_or(0, |(count, _)| count - open.count);
+            }
+            // Marks do not say which of two transactions of the same time was first.
+            (Some((time, id)), _) if self.boundaries.is_none() && time <= began => {
+                self.open.push((id, Open { time, ..Open::default() }))
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// The order of the transaction's first change that is at the head of a queue, and that queue.
+    fn first_of(&self, id: &ByteString) -> Option<(u64, usize)> {
+        let order = |index: &usize| {
+            (seat(&self.queues[*index].entries[0].0).map_or(0, |seat| seat.order.unwrap_or(seat.is_last.into())), *index)
+        };
+        self.heads.get(id)?.iter().map(order).min()
+    }
+
+    fn is_announced(&self, id: &ByteString) -> bool {
+        let waiting = self.boundaries.and_then(|index| self.queues.get(index)).into_iter().flat_map(|queue| &queue.entries);
+        waiting.into_iter().any(|(entry, _)| matches!(&entry.content, Content::Boundary(boundary) if boundary.id == *id))
+    }
+
+    fn earliest_unopened(&self) -> Option<(Option<i64>, ByteString)> {
+        let unopened = self.heads.iter().filter(|(id, _)| self.open.iter().all(|(open, _)| open != *id));
+        let time = |index: usize| self.queues[index].entries[0].0.change().and_then(Change::source_time);
+        unopened
+            .map(|(id, queues)| (time(queues[0]), id.len(), id))
+            .min()
+            .map(|(time, _, id)| (time, id.clone()))
+    }
+
+    /// Notes what the queue now begins with.
+    fn file(&mut self, index: usize) {
+        match self.queues[index]
+            .entries
+            .front()
+            .filter(|_| Some(index) != self.boundaries)
+            .map(|(entry, _)| seat(entry))
+        {
+            Some(Some(seat)) => self.heads.entry(seat.id.clone()).or_default().push(index),
+            Some(None) => self.free.push(index),
+            None => {}
+        }
+    }
+
+    fn pop(&mut self, index: usize) {
+        let (mut entry, prefit) = self.queues[index].entries.pop_front().expect("it has one");
+        let size = entry.size();
+        self.queues[index].bytes -= size;
+        (self.queued_bytes, self.gone_bytes) = (self.queued_bytes - size, self.gone_bytes + size);
+        match &entry.content {
+            Content::Boundary(boundary) if Some(index) == self.boundaries => {
+                let place = self.open.iter().position(|(id, _)| *id == boundary.id).unwrap_or_else(|| {
+                    self.open.push((boundary.id.clone(), Open { time: boundary.time, ..Open::default() }));
+                    self.open.len() - 1
+                });
+                if let Some(counts) = &boundary.counts {
+                    let open = &mut self.open[place].1;
+                    open.tables =
+                        counts.iter().filter(|(table, _)| self.expected.includes(table)).cloned().collect();
+                    open.end =
+                        Some((open.tables.iter().map(|(_, count)| count).sum(), entry.record.origin.clone()));
+                }
+            }
+            Content::Change(change) if let Some(seat) = change.seat() => {
+                self.count(change, seat, index, &entry.record.origin)
+            }
+            Content::Undecodable { .. } => self.unread += 1,
+            _ => {}
+        }
+        let before = self.open.len();
+        self.open.retain(|(_, open)| open.end.as_ref().is_none_or(|(count, _)| open.count < *count));
+        self.has_strays &= self.open.len() == before;
+        self.file(index);
+        entry.is_amid_transaction = true;
+        self.gone.push((entry, prefit));
+    }
+
+    fn count(&mut self, change: &Change, seat: &Seat, index: usize, origin: &Origin) {
+        let (heads, queued) = (
+            self.heads.get_mut(&seat.id).expect("it was first"),
+            self.queued.get_mut(&seat.id).expect("it was queued"),
+        );
+        heads.retain(|other| *other != index);
+        *queued -= 1;
+        if heads.is_empty() {
+            self.heads.remove(&seat.id);
+        }
+        if *queued == 0 {
+            self.queued.remove(&seat.id);
+        }
+        let Some((_, open)) = self.open.iter_mut().find(|(id, _)| *id == seat.id) else { return };
+        let order = seat.order.unwrap_or(open.count + 1);
+        let (word, bit) = (open.gone.entry(order / 64).or_default(), 1 << (order % 64));
+        if *word & bit == 0 {
+            (*word, open.count, open.last_order) = (*word | bit, open.count + 1, open.last_order.max(order));
+            let table = change.table.as_ref().map_or("", |table| &table.name);
+            *open.by_table.entry(table.into()).or_default() += 1;
+        }
+        if seat.is_last {
+            open.end = Some((order, origin.clone()));
+        }
+    }
+}
