@@ -16,6 +16,9 @@
         <exclusion><groupId>org.hibernate.orm</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>org.apache.kafka</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>org.slf4j</groupId><artifactId>*</artifactId></exclusion>
+        <!-- The worker brings Jackson, and the plugin must share it. -->
+        <exclusion><groupId>com.fasterxml.jackson.core</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>com.fasterxml.jackson.datatype</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>io.strimzi</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>com.microsoft.sqlserver</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>com.oracle.database.jdbc</groupId><artifactId>*</artifactId></exclusion>

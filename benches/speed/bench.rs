@@ -57,7 +57,7 @@ impl Bench {
 
 impl<'a> Case<'a> {
     pub fn new(database: &'a dyn Database, workload: &'a Workload, form: Form) -> Self {
-        let stream = Stream::of(&workload, &workload.changes, form);
+        let stream = Stream::of(workload, &workload.changes, form);
         let mut case =
             Self { database, workload, stream, digest: String::new(), first_limit: Run::default() };
         case.first_limit = case.limit();

@@ -21,6 +21,10 @@ use std::time::{Duration, Instant};
 
 use cases::{bad_rows, contest, formats, recovery, service, wide};
 
+/// As in the product, whose decoders are timed in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() {
     let bench = bench::Bench::new();
     println!("Rates are in 1,000 records/s: the median of {} rounds (slowest–fastest).", bench.rounds);

@@ -15,18 +15,32 @@ pub struct Run {
 #[derive(Default)]
 pub struct Rounds(pub Vec<Run>);
 
-/// Asks how many records are done until that is all of them, or for `limit` at most, and returns their rate.
-/// It counts from the first progress on, which leaves out start-up.
-pub fn rate(records: usize, every: Duration, limit: Duration, mut done: impl FnMut() -> usize) -> f64 {
-    let (began, mut first) = (Instant::now(), None::<(usize, Instant)>);
+/// Asks how many records are done until that is all of them, or for `limit` at most. It counts from when a twentieth
+/// are, which leaves out start-up.
+pub fn follow(
+    records: usize,
+    processes: &[u32],
+    every: Duration,
+    limit: Duration,
+    mut done: impl FnMut() -> usize,
+) -> Run {
+    let (began, mut first, cpu) = (Instant::now(), None::<(usize, Instant, f64)>, || {
+        processes.iter().copied().map(cpu_seconds).sum::<f64>()
+    });
     loop {
         let (count, now) = (done(), Instant::now());
         match first {
-            Some((before, at)) if count >= records || now - at > limit => {
-                return (count - before) as f64 / (now - at).as_secs_f64();
+            Some((before, at, spent)) if count >= records || now - at > limit => {
+                let (count, peak_mib) =
+                    ((count - before) as f64, processes.iter().copied().filter_map(peak_mib).max().unwrap());
+                return Run {
+                    rate: count / (now - at).as_secs_f64(),
+                    cpu_seconds: (cpu() - spent) * 1e6 / count,
+                    peak_mib,
+                };
             }
-            None if count > 0 => first = Some((count, now)),
-            _ => assert!(first.is_some() || began.elapsed().as_secs() < 120, "nothing happens"),
+            None if count > records / 20 => first = Some((count, now, cpu())),
+            _ => assert!(began.elapsed().as_secs() < 300, "it does not end"),
         }
         std::thread::sleep(every);
     }

@@ -113,19 +113,25 @@ impl Peer {
                 )
             })
         };
-        let (connectors, before) = (
-            Vec::from_iter([true, false].into_iter().filter_map(connector)),
-            measure::cpu_seconds(self.process.id()),
-        );
+        let connectors = Vec::from_iter([true, false].into_iter().filter_map(connector));
         for (url, settings, _) in &connectors {
             let answer = http().put(format!("{url}/config")).json(settings).send().unwrap();
             assert!(answer.status().is_success(), "{}", answer.text().unwrap());
         }
-        let done = || connectors.iter().map(|(.., group)| stream.committed(group)).sum();
-        let rate = measure::rate(stream.records, Duration::from_millis(50), limit, done);
-        let cpu_seconds = (measure::cpu_seconds(self.process.id()) - before) * 1e6 / stream.records as f64;
+        let done = || connectors.iter().map(|(.., group)| stream.committed(group)).sum::<usize>();
+        let has_failed = || {
+            let status = |url| http().get(format!("{url}/status")).send().unwrap().text().unwrap();
+            connectors.iter().any(|(url, ..)| status(url).contains("FAILED"))
+        };
+        eventually(|| done() > 0 || has_failed());
+        // Its UNNEST statements do not take every type.
+        let run = if tuning.unnest && has_failed() {
+            Run::default()
+        } else {
+            measure::follow(stream.records, &[self.process.id()], Duration::from_millis(50), limit, done)
+        };
         connectors.iter().for_each(|(url, ..)| drop(http().delete(url).send()));
-        Run { rate, cpu_seconds, peak_mib: 0 }
+        run
     }
 }
 

@@ -103,17 +103,17 @@ impl Task {
     /// Until every record has its outcome and every dead letter is in Kafka.
     pub fn apply(&self, members: usize, records: usize, letters: usize, database: &dyn Database) -> Run {
         let members = Vec::from_iter((0..members).map(|_| self.start()));
-        let rate = measure::rate(records, Duration::from_millis(20), Duration::MAX, || {
+        let ids = Vec::from_iter(members.iter().map(|member| member.process.id()));
+        let run = measure::follow(records, &ids, Duration::from_millis(20), Duration::MAX, || {
             let done = members.iter().map(Member::done).sum();
             if done >= records {
                 eventually(|| database.unpublished_letters() == 0);
             }
             done
         });
-        let ids = || members.iter().map(|member| member.process.id());
-        let cpu_seconds = ids().map(measure::cpu_seconds).sum::<f64>() * 1e6 / records as f64;
+        assert!(members.iter().all(|member| member.done() > 0), "a member has had no work");
         eventually(|| count_records(&format!("{}.dlq", self.name)) == letters);
-        Run { rate, cpu_seconds, peak_mib: ids().filter_map(measure::peak_mib).max().unwrap() }
+        run
     }
 }
 

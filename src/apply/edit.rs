@@ -58,8 +58,13 @@ impl Edit {
         };
         let store = route.rules.settings.store;
         if store == Store::Changelog {
-            let has_left_filter = operation.removes() && !change.operation.removes();
-            return (!has_left_filter).then(|| store::logged(change, route, destination, fault)).transpose();
+            // A change is logged if its own row passes the filter, as far as that can be told.
+            let is_out =
+                match change.before.as_ref().filter(|_| change.operation.removes() && !is_only_key(change)) {
+                    Some(deleted) => matches!(route.bindings.filter(deleted, destination), Ok(Filtered::Out)),
+                    None => operation.removes() && !change.operation.removes(),
+                };
+            return (!is_out).then(|| store::logged(change, route, destination, fault)).transpose();
         }
         let key = &destination.key.columns;
         let mut bind = |image: Option<&Image>, part| match image {

@@ -12,6 +12,7 @@ use super::identity::Identity;
 use super::job::{Job, Purpose, Work};
 use super::plan::{Net, Plan};
 use super::stack::Exception;
+use crate::apply::Store;
 use crate::ledger::ParkedState;
 use crate::model::{Class, Fault, Need, Operation, SharedRow, Step};
 use crate::policy::{Action, LaterChanges, Mode};
@@ -204,7 +205,15 @@ impl<'a> Fold<'a, '_> {
             self.books.accept(&met);
             return Ok(());
         };
-        match refusal.or(edit.fault.as_ref()).cloned() {
+        // Where the row has not moved, what has its new key is another row.
+        let is_left_behind = self.job.items[item]
+            .twin
+            .is_some_and(|delete| delete < item && self.books.outcomes[delete] != Outcome::Applied);
+        let lost = (is_left_behind && edit.before.is_none() && edit.lacks_cells()).then(|| {
+            let message = "the source did not send an unchanged value, and the row that has it could not be moved to this key";
+            Fault::new(Class::Data, Step::Check, "unchanged", message).into()
+        });
+        match refusal.or(edit.fault.as_ref()).cloned().or(lost) {
             Some(fault) => self.reject(fault, Some(Subject { edit, met })),
             None => self.sound(item, Subject { edit, met })?,
         }
@@ -284,7 +293,10 @@ impl<'a> Fold<'a, '_> {
         if follows_inserts == Some(false) {
             return Err(Cut);
         }
-        if self.is_key_taken(item, &subject.edit)? && subject.edit.if_missing == IfMissing::Nothing {
+        if self.is_key_taken(item, &subject.edit)?
+            && subject.edit.if_missing == IfMissing::Nothing
+            && route.rules.settings.store == Store::Mirror
+        {
             // The source has sent the key change before. The insert that follows brings the new row up to date.
             let old_key = subject.edit.before.clone().expect("it changes the key");
             subject.edit = Cow::Owned(Edit::checked(Operation::Tombstone, old_key, None, route, destination));
@@ -387,16 +399,18 @@ impl<'a> Fold<'a, '_> {
                     || route.policy().skips_versions())
             {
                 return Ok(*index);
-            } else if !(is_sealed || net.is_sealed || net.moves)
-                && edit.before.is_none()
-                && self.job.hides_order[route.destination]
-            {
+            }
+            let follows = match is_keyless {
+                true => net.finder.is_none() && net.row.is_some() && edit.operation.removes(),
+                false => !(is_sealed || net.is_sealed || net.moves) && edit.before.is_none(),
+            };
+            if follows && self.job.hides_order[route.destination] {
                 let (finder, existed, round) = (Some(edit.row.clone()), net.exists(), net.round + 1);
                 let next = self.plan.add(Net {
                     finder,
                     existed,
                     round,
-                    is_sealed: false,
+                    is_sealed,
                     ..Net::appended(route.destination)
                 });
                 self.nets.extend(keys[0].map(|key| (key, next)));

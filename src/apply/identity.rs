@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::num::NonZeroU128;
 
 use sha2::{Digest, Sha256};
+use siphasher::sip::SipHasher13;
 
 use super::route::Destination;
-use crate::model::{Case, Cell, Table, Type, decimal, fingerprint};
+use crate::model::{Case, Cell, Table, Type, decimal};
 
 /// A row's key, or the whole row where there is none: the text itself if that is short, else its hash.
 /// It goes by text so that it stays the same when a column is widened.
@@ -50,7 +51,7 @@ impl Identity {
 
     /// What the ledger indexes exceptions by.
     pub fn stored(self) -> i64 {
-        fingerprint([&self.0.get().to_be_bytes()[..]])
+        SipHasher13::new().hash(&self.0.get().to_be_bytes()) as i64
     }
 }
 

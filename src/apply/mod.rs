@@ -216,7 +216,12 @@ impl Applier {
     }
 
     fn entry(&mut self, parked: &Parked) -> Result<Entry> {
-        Ok(Entry::new(parked.record().clone(), self.decoder.decode(&parked.record().corrected())?))
+        let record = parked.record().corrected();
+        let content = match parked.summary.class {
+            Class::Undecodable => self.decoder.decode_only_row(&record)?,
+            _ => self.decoder.decode(&record)?,
+        };
+        Ok(Entry::new(parked.record().clone(), content))
     }
 
     async fn apply_with(
@@ -249,6 +254,7 @@ impl Applier {
             true => self.sieve.refreshed(&self.ledger, target).await?,
             false => None,
         };
+        let is_sieve_current = sieve.is_some();
         let (stack, guarded) = match self.has_ledger {
             true => (
                 Stack::load(&self.ledger, sieve, target, router, &mut self.decoder, &items).await?,
@@ -304,7 +310,15 @@ impl Applier {
         if scene.is_dry_run {
             return Ok(Round::Done(Report { alterations, ..report }.into()));
         }
-        park::save(&job, &books, &self.ledger, &self.writer, target).await?;
+        park::save(
+            &job,
+            &books,
+            &self.ledger,
+            &self.writer,
+            is_sieve_current.then_some(&mut self.sieve),
+            target,
+        )
+        .await?;
         let pending = { books }.stack.pending;
         drop(job);
         self.save_routes(router, routes, target).await?;

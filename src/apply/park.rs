@@ -13,7 +13,7 @@ use super::identity::Identity;
 use super::job::Job;
 use super::route::Destination;
 use super::stack::{Exception, Provenance};
-use crate::ledger::{Hashes, Ledger, Parked, ParkedState, Summary, Writer};
+use crate::ledger::{Hashes, Ledger, Parked, ParkedState, Sieve, Summary, Writer};
 use crate::model::{Fault, Operation, fingerprint};
 use crate::target::{Result, Target};
 
@@ -23,6 +23,7 @@ pub async fn save(
     books: &Books<'_>,
     ledger: &Ledger,
     writer: &Writer,
+    sieve: Option<&mut Sieve>,
     target: &mut dyn Target,
 ) -> Result<()> {
     let [mut superseded, mut replayed, mut relied_on, mut removed] = [const { Vec::<&Summary>::new() }; 4];
@@ -81,7 +82,7 @@ pub async fn save(
     for destination in &books.stack.emptied {
         ledger.supersede_all(target, &job.destinations[*destination].label).await?;
     }
-    ledger.park(target, writer, &new).await
+    ledger.park(target, writer, sieve, &new).await
 }
 
 fn rejected_transaction<'a>(job: &'a Job, item: usize) -> Option<&'a str> {

@@ -206,7 +206,8 @@ impl Plan {
         let mut statements = Vec::new();
         for (turn, groups) in [deletes, updates, inserts].into_iter().enumerate() {
             for ((index, by, columns), group) in groups.finish() {
-                let Group { finders, rows } = group.sorted(&by);
+                let Group { finders, rows } =
+                    if destinations[index].table.is_predictable { group.sorted(&by) } else { group };
                 let (destination, count) = (&destinations[index], rows.len() as u64);
                 let (find, set) = (find(destination, by, finders), Rows { columns, rows });
                 // A child has all its parent's ancestors, and the parent too.

@@ -82,7 +82,14 @@ impl<'r> Preparer<'r> {
             };
             let is_repeat =
                 *offset < behind.map_or(0, |behind| behind.upserts_until).max(cursor.upserts_until);
-            let impatience = if self.router.routes[route].policy().wait.is_zero() { EVERY_NEED } else { &[] };
+            // What waits could be rejected only after the rest of its transaction has landed.
+            let is_all_or_none = self.router.rulebook.rejects_transactions()
+                && entry.change().is_some_and(|change| change.seat().is_some());
+            let impatience = if is_all_or_none || self.router.routes[route].policy().wait.is_zero() {
+                EVERY_NEED
+            } else {
+                &[]
+            };
             items.push(Item { entry, route, work, is_repeat, impatience, twin: None, parked: None });
         }
         twins::link(&mut items, false);

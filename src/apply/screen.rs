@@ -79,9 +79,13 @@ impl Isolator<'_, '_> {
                 .await?;
             breaches.extend(found.into_iter().map(|(index, fault)| (nets[index], fault)));
         }
-        // A conflict is found before a constraint is.
+        // A conflict is found before a constraint is. And any row that is taken for new could be one that frees a value.
+        let mut unconfirmed = Vec::from_iter(breaches.iter().map(|(net, _)| *net));
+        if look == Look::Uniques && !breaches.is_empty() {
+            unconfirmed = plan.nets.iter().collect();
+        }
         let unconfirmed =
-            breaches.iter().map(|(net, _)| *net).filter(|net| net.guess.is_some() && !self.doubts(plan, net));
+            unconfirmed.into_iter().filter(|net| net.guess.is_some() && !self.doubts(plan, net));
         if !self.guesses_hold(unconfirmed.collect()).await? {
             return Ok(false);
         }

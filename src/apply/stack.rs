@@ -10,6 +10,8 @@ use super::identity::Identity;
 use super::job::Item;
 use super::revive::{self, Revived, revive};
 use super::route::{Destination, Route, Router};
+use super::store;
+use crate::apply::edit::IfMissing;
 use crate::format::Decoder;
 use crate::ledger::{Keys, Ledger, Parked, ParkedState, Sieve, Summary};
 use crate::model::{Cell, Class, Content, Fault, Need, Operation, Record, Step};
@@ -186,7 +188,7 @@ impl Stack {
         for (destination, route) in routes {
             let (label, mut pending) = (&router.destinations[destination].label, stack.pending[destination]);
             if sieve.is_some_and(|sieve| !sieve.may_have(label))
-                || !ledger.has_any(target, Some(label), &ParkedState::PENDING).await?
+                || (pending.all <= 0 && !ledger.has_any(target, Some(label), &ParkedState::PENDING).await?)
             {
                 stack.pending[destination] = Pending::default();
                 continue;
@@ -211,13 +213,13 @@ impl Stack {
             let rows = edits()
                 .flat_map(|edit| [edit.finds, edit.new_key(), edit.twin.as_ref().map(|twin| twin.0)])
                 .flatten();
-            let rows: HashMap<_, _> = rows.map(|key| (key.stored(), key)).collect();
-            let groups: HashSet<_> = edits().filter_map(|edit| edit.group).collect();
-            let mut keys = Keys {
-                rows: rows.keys().copied().collect(),
-                groups: groups.into_iter().map(Identity::stored).collect(),
-            };
-            sieve.inspect(|sieve| sieve.sift(ledger, label, &mut keys));
+            let passes = sieve.map(|sieve| sieve.test(ledger, label));
+            let passes = |hash: &i64| passes.as_ref().is_none_or(|passes| passes(*hash));
+            let rows: HashMap<_, _> =
+                rows.map(|key| (key.stored(), key)).filter(|(hash, _)| passes(hash)).collect();
+            let groups: HashSet<_> =
+                edits().filter_map(|edit| edit.group).map(Identity::stored).filter(passes).collect();
+            let keys = Keys { rows: rows.keys().copied().collect(), groups: groups.into_iter().collect() };
             for parked in ledger.pending_for(target, label, keys, &known).await? {
                 let key = parked.hashes.row.and_then(|hash| rows.get(&hash).copied());
                 stack.push(Exception::stored(
@@ -354,6 +356,10 @@ impl Stack {
         use Operation::*;
         if met.is_empty() {
             return Some(edit);
+        }
+        if store::flags_its_row(&edit, route, destination) {
+            // Like any delete it needs none of their values, and their row may never have landed.
+            return Some(Cow::Owned(Edit { if_missing: IfMissing::Nothing, ..edit.into_owned() }));
         }
         let Edit { mut operation, mut row, mut before, .. } = (*edit).clone();
         for exception in met.iter().rev().map(|index| &self.exceptions[*index]) {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::bind::Part;
 use super::edit::{self, Edit, IfMissing};
 use super::route::{Destination, Route};
-use crate::model::{Case, Cell, Change, Fault, Field, Operation, SharedRow, Table, Type, Zone, named_enum};
+use crate::model::{
+    Case, Cell, Change, Class, Fault, Field, Operation, SharedRow, Step, Table, Type, Zone, named_enum,
+};
 
 named_enum! {
     #[derive(Default)]
@@ -70,8 +72,17 @@ pub fn soft_deleting(edit: Edit, route: &Route, destination: &Destination) -> Ed
     set(&mut row, &destination.table, DELETED, Cell::Bool(edit.operation.removes()));
     let flagged = edit.with_rows(operation, row, before, route, destination);
     // What a delete leaves alone is not there to be checked, and its own fault may be that it has no key.
-    let fault = if edit.operation.removes() { edit.fault } else { flagged.fault.clone() };
+    let mut fault = if edit.operation.removes() { edit.fault.clone() } else { flagged.fault.clone() };
+    if edit.operation == Operation::Insert && edit.twin.is_none() && edit.lacks_cells() {
+        let message = "the source did not send an unchanged value, and a deleted row's is not it";
+        fault.get_or_insert(Fault::new(Class::Data, Step::Check, "unchanged", message).into());
+    }
     Edit { if_missing, fault, twin: edit.twin, ..flagged }
+}
+
+pub fn flags_its_row(edit: &Edit, route: &Route, destination: &Destination) -> bool {
+    let flag = destination.table.column(DELETED).filter(|_| route.rules.settings.store == Store::SoftDelete);
+    flag.is_some_and(|column| ["true", "1"].contains(&&*edit.row[column].to_text()))
 }
 
 /// Any change as a row that is appended. `fault` is one that `where` has found.

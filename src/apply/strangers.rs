@@ -13,7 +13,9 @@ const PATIENCE: i64 = 20;
 
 /// By topic and partition, the first and last offsets that could not be read. `None` once anything could.
 #[derive(Default)]
-pub struct Strangers(BTreeMap<Arc<str>, Option<BTreeMap<i32, (i64, i64)>>>);
+pub struct Strangers(BTreeMap<Arc<str>, Option<Unread>>);
+
+type Unread = BTreeMap<i32, (i64, i64)>;
 
 impl Strangers {
     /// Gives such a topic's records a fault that stops the task.

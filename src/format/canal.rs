@@ -1,13 +1,21 @@
 //! Canal's flat messages, which TiCDC writes too. One may hold many rows, and every value is a string.
 
+use std::sync::LazyLock;
+
+use bytestring::ByteString;
 use foldhash::HashMap;
+use memchr::memmem::Finder;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::envelope::{Envelope, Result, Rows, overlaid};
 use super::json::{Members, Text};
+use super::recall;
 use crate::model::{Binary, Cell, Change, Literals, Operation};
 
 pub struct Canal;
+
+static TYPES: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#"sqlType":{"#));
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"), rename_all = "camelCase")]
@@ -20,7 +28,7 @@ struct Message<'a> {
     /// In milliseconds.
     es: Option<i64>,
     pk_names: Option<Vec<Text<'a>>>,
-    mysql_type: Option<&'a serde_json::value::RawValue>,
+    mysql_type: Option<&'a RawValue>,
     data: Option<Vec<Members<'a>>>,
     old: Option<Vec<Option<Members<'a>>>>,
 }
@@ -28,6 +36,31 @@ struct Message<'a> {
 impl Envelope for Canal {
     // A timestamp is in the zone of the machine that wrote it.
     const LITERALS: Literals = Literals { binary: Some(Binary::Latin1), is_utc: false, has_sets: false };
+
+    /// The columns' types are half of a message.
+    fn shortened(text: ByteString, seen: &mut Vec<String>) -> ByteString {
+        let (mut short, mut rest) = (String::with_capacity(text.len()), &*text);
+        // Quotes in a value are escaped, so this is `mysqlType` or `sqlType`.
+        while let Some(at) = TYPES.find(rest.as_bytes()) {
+            let (before, types) = rest.split_at(at + TYPES.needle().len() - 1);
+            let first = || {
+                serde_json::Deserializer::from_str(types)
+                    .into_iter::<&RawValue>()
+                    .next()
+                    .and_then(|first| first.ok())
+            };
+            let learn = || {
+                first()
+                    .map(|first| first.get().to_owned())
+                    .filter(|types| !has_numbered(types))
+                    .ok_or("".into())
+            };
+            let Ok(known) = recall(seen, |known| types.starts_with(&**known), learn) else { break };
+            short.extend([before, "null"]);
+            rest = &types[known.len()..];
+        }
+        (short + rest).into()
+    }
 
     fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
         let Message { database, table, kind, is_ddl, es, pk_names, mysql_type, data, old } =
@@ -42,11 +75,8 @@ impl Envelope for Canal {
         };
         let (table, key, old) =
             (rows.table(&database.0, "", &table.0)?, pk_names.unwrap_or_default(), old.unwrap_or_default());
-        let numbered = mysql_type
-            .map(|types| types.get())
-            .filter(|types| ["\"enum", "\"set", "\"bit"].iter().any(|kind| types.contains(kind)));
         let types: HashMap<String, String> =
-            numbered.map(serde_json::from_str).transpose()?.unwrap_or_default();
+            mysql_type.map(|types| serde_json::from_str(types.get())).transpose()?.unwrap_or_default();
         for (index, row) in data.ok_or("has no `data`")?.iter().enumerate() {
             let mut image = |members: &Members| {
                 let spell = |field: usize, cell| {
@@ -65,6 +95,10 @@ impl Envelope for Canal {
         }
         Ok(())
     }
+}
+
+fn has_numbered(types: &str) -> bool {
+    ["\"enum", "\"set", "\"bit"].iter().any(|kind| types.contains(kind))
 }
 
 /// A BIT, an ENUM or a SET comes as its number. `kind` is such as `enum('s','m')`.

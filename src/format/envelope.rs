@@ -19,6 +19,11 @@ pub type Result<T> = std::result::Result<T, Unreadable>;
 pub trait Envelope: Send + Sync {
     const LITERALS: Literals;
 
+    /// The message without parts that are long, the same in every message of a table, and of no use. `seen` is the topic's.
+    fn shortened(text: ByteString, _seen: &mut Vec<String>) -> ByteString {
+        text
+    }
+
     /// Adds a change for each of its rows, and none if it is bookkeeping.
     fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()>;
 }
@@ -33,7 +38,9 @@ pub struct Envelopes<E> {
 #[derive(Default)]
 struct Memory {
     shapes: Vec<Arc<Shape>>,
+    keys: Vec<Arc<Shape>>,
     tables: Vec<Arc<SourceTable>>,
+    repeated: Vec<String>,
 }
 
 /// Makes the parts of one record's changes.
@@ -66,7 +73,8 @@ impl<E: Envelope> Wire for Envelopes<E> {
             self.notation,
             self.wants_stamps,
         );
-        let read = json::as_text(value).and_then(|text| {
+        let read = json::as_text(value).map(|text| E::shortened(text, &mut memory.repeated));
+        let read = read.and_then(|text| {
             E::read(&text, &mut Rows { record, text: &text, memory, notation, wants_stamps }, more)
         });
         Ok(match read {
@@ -93,7 +101,8 @@ impl Rows<'_> {
         others: Cell,
         adjust: impl Fn(usize, Cell) -> Cell,
     ) -> Result<Image> {
-        let shape = self.shape(members.iter().map(|(name, _)| &*name.0), others)?;
+        let shape =
+            shape(&mut self.memory.shapes, members.iter().map(|(name, _)| &*name.0), others, self.notation)?;
         Ok(Image {
             shape,
             cells: members
@@ -102,24 +111,6 @@ impl Rows<'_> {
                 .map(|(index, (_, value))| adjust(index, json::cell(self.text, value)))
                 .collect(),
         })
-    }
-
-    fn shape<'n>(
-        &mut self,
-        names: impl Iterator<Item = &'n str> + Clone,
-        others: Cell,
-    ) -> Result<Arc<Shape>> {
-        let is_it = |shape: &Arc<Shape>| {
-            shape.others == others && shape.fields.iter().map(|field| &*field.name).eq(names.clone())
-        };
-        let new = || {
-            let fields = Vec::from_iter(names.clone().map(|name| Field { name: name.into(), kind: None }));
-            if HashSet::<&str>::from_iter(names.clone()).len() < fields.len() {
-                return Err("has two fields of the same name".into());
-            }
-            Ok(Shape { fields, others: others.clone(), notation: self.notation }.into())
-        };
-        recall(&mut self.memory.shapes, is_it, new).cloned()
     }
 
     /// With no name, it is the topic's.
@@ -165,7 +156,12 @@ impl Rows<'_> {
         };
         let key = match row {
             Some(row) => Some(Image {
-                shape: self.shape(key.iter().map(|name| &*name.0), Cell::Absent)?,
+                shape: shape(
+                    &mut self.memory.keys,
+                    key.iter().map(|name| &*name.0),
+                    Cell::Absent,
+                    self.notation,
+                )?,
                 cells: key.iter().map(|name| cell(row, name)).collect(),
             }),
             None => None,
@@ -180,6 +176,25 @@ impl Rows<'_> {
             ..change
         }
     }
+}
+
+fn shape<'n>(
+    known: &mut Vec<Arc<Shape>>,
+    names: impl Iterator<Item = &'n str> + Clone,
+    others: Cell,
+    notation: Notation,
+) -> Result<Arc<Shape>> {
+    let is_it = |shape: &Arc<Shape>| {
+        shape.others == others && shape.fields.iter().map(|field| &*field.name).eq(names.clone())
+    };
+    let new = || {
+        let fields = Vec::from_iter(names.clone().map(|name| Field { name: name.into(), kind: None }));
+        if HashSet::<&str>::from_iter(names.clone()).len() < fields.len() {
+            return Err("has two fields of the same name".into());
+        }
+        Ok(Shape { fields, others: others.clone(), notation }.into())
+    };
+    recall(known, is_it, new).cloned()
 }
 
 /// The members of `base`, with the values of those in `over`, and then the rest of `over`.

@@ -9,8 +9,12 @@ pub enum Literal {
     Bytes(Option<Binary>),
     /// A number in a string.
     Flag,
-    /// MySQL's SET, as an array of labels.
-    Labels,
+    /// MySQL's SET, as an array of labels. Without `is_sure`, that may as well be a JSON value.
+    Labels {
+        is_sure: bool,
+    },
+    /// JSON as it is, so a string is one.
+    Json,
     /// A number, for so many bits.
     Bits(usize),
     /// With `is_utc`, whether the text has a zone says nothing.
@@ -28,7 +32,10 @@ impl Literal {
     ) -> Option<Self> {
         let is_utc = is_utc && same_types;
         Some(match column {
-            Type::Text { .. } | Type::ShortText { .. } | Type::Other if has_sets => Self::Labels,
+            Type::Text { .. } | Type::ShortText { .. } | Type::Other if has_sets => {
+                Self::Labels { is_sure: same_types }
+            }
+            Type::Json { .. } if has_sets => Self::Json,
             Type::Bytes => Self::Bytes(binary),
             Type::Bool => Self::Flag,
             Type::Bits { length, .. } => Self::Bits(length.unwrap_or(0) as usize),
@@ -43,10 +50,12 @@ impl Literal {
         Some(match (self, cell) {
             (Self::Bytes(binary), Cell::Text(text)) => bytes(text, (*binary)?)
                 .map_or(Cell::Invalid("bytes in the format's notation"), |bytes| Cell::Bytes(bytes.into())),
-            (Self::Labels, Cell::Array(items))
+            (Self::Json, Cell::Text(text)) => Cell::Json(serde_json::Value::from(&**text).to_string().into()),
+            (Self::Labels { is_sure }, Cell::Array(items))
                 if items.iter().all(|item| matches!(item, Cell::Text(label) if !label.contains(','))) =>
             {
-                Cell::text(Vec::from_iter(items.iter().filter_map(Cell::as_str)).join(","))
+                is_sure
+                    .then(|| Cell::text(Vec::from_iter(items.iter().filter_map(Cell::as_str)).join(",")))?
             }
             (Self::Flag, Cell::Text(text)) if let Ok(number) = text.parse() => Cell::Int(number),
             (Self::Bits(length), Cell::Int(_) | Cell::Decimal(_))

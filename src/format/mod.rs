@@ -102,6 +102,18 @@ impl Decoder {
         })
     }
 
+    /// For a message that was parked before its rows were known. One exception cannot stand for several.
+    pub fn decode_only_row(&mut self, record: &Record) -> Result<Content, Failure> {
+        let mut more = Vec::new();
+        let first = self.decode_rows(record, &mut more)?;
+        let several = || {
+            Unreadable::from(
+                "holds several rows, which a replay cannot part; `reload` from its offset, and discard it",
+            )
+        };
+        Ok(if more.is_empty() { first } else { several().into_content("value", None) })
+    }
+
     /// Returns the first row of the message, and puts any others into `more`, which is empty.
     pub fn decode_rows(&mut self, record: &Record, more: &mut Vec<Change>) -> Result<Content, Failure> {
         let mut first = self.wire.read(record, more)?;

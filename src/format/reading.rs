@@ -40,6 +40,9 @@ impl Reading {
     pub fn advice(&self) -> &'static str {
         match self {
             Self::Literal(Literal::Bytes(_)) => "set `source.binary` to base64, hex or latin1",
+            Self::Literal(Literal::Labels { .. }) => {
+                "if it is a SET at the source, set `source.same_types_as_target: true`, and else make the column JSON"
+            }
             Self::Literal(_) => {
                 "its times are with a zone and the column's are without, or the other way round; change the column, or set \
                  `source.same_types_as_target: true` if the source's has that type and the format writes UTC"

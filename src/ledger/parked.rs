@@ -8,7 +8,7 @@ use super::closed::Closed;
 use super::schema::parked::*;
 use super::{ExceptionFilter, Ledger, Parked, ParkedState, Slot, Summary};
 use super::{damaged, delete, insert, int, optional, own, select, string, text, update};
-use crate::ledger::Writer;
+use crate::ledger::{Sieve, Writer};
 use crate::model::{Cell, Failure, Row, fingerprint};
 use crate::target::{Query, Result, Target};
 
@@ -22,11 +22,17 @@ pub struct Keys {
 }
 
 impl Ledger {
-    pub async fn park(&self, target: &mut dyn Target, writer: &Writer, changes: &[Parked]) -> Result<()> {
+    pub async fn park(
+        &self,
+        target: &mut dyn Target,
+        writer: &Writer,
+        sieve: Option<&mut Sieve>,
+        changes: &[Parked],
+    ) -> Result<()> {
         let slots = self.shelve(target, SHELF, changes, Parked::pack).await?;
         self.note_writer(target, writer, &slots).await?;
         let (mut rows, mut closed) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for (parked @ Parked { summary, .. }, slot) in changes.iter().zip(slots) {
+        for (parked @ Parked { summary, .. }, slot) in changes.iter().zip(slots.iter().copied()) {
             match summary.state.is_pending() {
                 true => rows.push(self.parked_row(parked, slot)),
                 false => {
@@ -37,6 +43,7 @@ impl Ledger {
         for (state, closed) in closed {
             self.note_closed(target, &closed, state).await?;
         }
+        sieve.into_iter().for_each(|sieve| sieve.note_own(writer, &rows, &slots));
         insert(target, &self.tables.parked, &rows).await
     }
 
@@ -167,7 +174,7 @@ impl Ledger {
     ) -> Result<()> {
         target.begin().await?;
         self.remove(target, &old.iter().map(|parked| &parked.summary).collect::<Vec<_>>()).await?;
-        self.park(target, &Writer::new(), &old.into_iter().map(change).collect::<Vec<_>>()).await?;
+        self.park(target, &Writer::new(), None, &old.into_iter().map(change).collect::<Vec<_>>()).await?;
         target.commit().await
     }
 

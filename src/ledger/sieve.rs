@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::schema::parked::{GROUP_HASH, KEY_HASH, OTHER_HASH, SLOT, TARGET};
 use super::schema::writers::{FIRST_SLOT, LAST_SLOT, WRITER};
-use super::{Keys, Ledger, Slot, delete, insert, int, own, select, string, update};
+use super::{Ledger, Slot, delete, insert, int, own, select, string, update};
 use crate::model::{Cell, Row};
 use crate::target::{Query, Result, Target};
 
@@ -93,30 +93,36 @@ impl Sieve {
         self.tables.contains(table)
     }
 
-    /// Leaves the keys that may have a pending change.
-    pub fn sift(&self, ledger: &Ledger, table: &str, keys: &mut Keys) {
+    /// Tells whether a key of the table, by its hash, may have a pending change.
+    pub fn test<'s>(&'s self, ledger: &Ledger, table: &str) -> impl Fn(i64) -> bool + use<'s> {
         let salt = ledger.salt(table);
-        let passes = |hash: &i64| {
+        move |hash| {
             places(hash ^ salt)
                 .iter()
                 .all(|(word, bit)| self.bits.get(*word).is_some_and(|word| word & bit != 0))
-        };
-        keys.rows.retain(passes);
-        keys.groups.retain(passes);
+        }
     }
 
     async fn read(&mut self, target: &mut dyn Target, query: Query<'_>) -> Result<()> {
-        let mut add = |row: Row| {
-            self.bits.resize(BITS / 64, 0);
-            let hashes =
-                [KEY_HASH, OTHER_HASH, GROUP_HASH].into_iter().filter_map(|column| row[column].as_int());
-            hashes.flat_map(places).for_each(|(word, bit)| self.bits[word] |= bit);
-            if !self.tables.contains(string(&row[TARGET])) {
-                self.tables.insert(string(&row[TARGET]).into());
-            }
-            self.added += 1;
-        };
-        own(target.scan(&query.columns([TARGET, KEY_HASH, OTHER_HASH, GROUP_HASH]), &mut add).await)
+        own(target
+            .scan(&query.columns([TARGET, KEY_HASH, OTHER_HASH, GROUP_HASH]), &mut |row| self.add(&row))
+            .await)
+    }
+
+    fn add(&mut self, row: &Row) {
+        self.bits.resize(BITS / 64, 0);
+        let hashes = [KEY_HASH, OTHER_HASH, GROUP_HASH].into_iter().filter_map(|column| row[column].as_int());
+        hashes.flat_map(places).for_each(|(word, bit)| self.bits[word] |= bit);
+        if !self.tables.contains(string(&row[TARGET])) {
+            self.tables.insert(string(&row[TARGET]).into());
+        }
+        self.added += 1;
+    }
+
+    /// Spares it reading back what its own writer parks. Should that not commit, the ledger's last slot differs from the one seen.
+    pub(super) fn note_own(&mut self, writer: &Writer, rows: &[Row], slots: &[Slot]) {
+        rows.iter().for_each(|row| self.add(row));
+        self.seen.extend(slots.last().map(|last| (writer.0, *last)));
     }
 }
 

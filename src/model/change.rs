@@ -105,7 +105,7 @@ pub struct Literals {
     pub binary: Option<Binary>,
     /// An instant is written in UTC, with or without saying so.
     pub is_utc: bool,
-    /// MySQL's SET is an array.
+    /// MySQL's SET is an array, and its JSON is nested as it is.
     pub has_sets: bool,
 }
 

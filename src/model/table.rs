@@ -109,7 +109,7 @@ pub struct Unique {
     pub name: String,
     /// Every column that the index reads.
     pub columns: Vec<usize>,
-    /// What it compares, in the target's SQL, one for each part of the index.
+    /// What it compares, in the target's SQL, one for each part of the index. None for an exclusion constraint.
     pub expressions: Vec<String>,
     /// The condition of a partial index.
     pub condition: Option<String>,

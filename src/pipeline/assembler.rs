@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytestring::ByteString;
 use foldhash::HashMap;
+use indexmap::IndexSet;
 
 use super::expected::Expected;
 use crate::apply::{Framing, Prefit, Rulebook};
@@ -16,6 +17,8 @@ use crate::model::{Change, Content, Entry, Origin, Partition, Seat};
 
 /// What has not come after this long is not merely on its way.
 const STUCK: Duration = Duration::from_secs(1);
+
+const REMEMBERED: usize = 100_000;
 
 pub type Fitted = (Entry, Option<Prefit>);
 
@@ -50,8 +53,13 @@ pub struct Assembler {
     free: Vec<usize>,
     queued: HashMap<ByteString, u64>,
     open: Vec<(ByteString, Open)>,
-    /// Records that cannot be read, any of which may be a change that a transaction lacks.
-    unread: u64,
+    /// The queues of records that cannot be read, which may be changes that a transaction lacks. With `true`, a
+    /// change of the open transaction has come after it, so it is none of a later one.
+    unread: Vec<(usize, bool)>,
+    /// The last transactions that were completed. After a crash, the source sends some again.
+    done: IndexSet<ByteString>,
+    /// Of the first transaction on the transaction topic.
+    first_time: Option<i64>,
     gone: Vec<Fitted>,
     gone_bytes: usize,
     queued_bytes: usize,
@@ -64,6 +72,18 @@ pub struct Assembler {
 
 fn seat(entry: &Entry) -> Option<&Seat> {
     entry.change()?.seat()
+}
+
+impl Open {
+    fn lacking(&self) -> impl Iterator<Item = (&str, u64)> {
+        let gone = |table: &str| {
+            table.rsplit('.').next().and_then(|name| self.by_table.get(name)).copied().unwrap_or(0)
+        };
+        self.tables
+            .iter()
+            .map(move |(table, count)| (&**table, count.saturating_sub(gone(table))))
+            .filter(|(_, lacks)| *lacks > 0)
+    }
 }
 
 impl Assembler {
@@ -90,13 +110,16 @@ impl Assembler {
             free: Vec::new(),
             queued: HashMap::default(),
             open: Vec::new(),
-            unread: 0,
+            unread: Vec::new(),
+            done: IndexSet::new(),
+            first_time: None,
             gone: Vec::new(),
             gone_bytes: 0,
             queued_bytes: 0,
             most_bytes: rulebook.apply.batch_bytes.0,
             moved_at: Instant::now(),
-            has_handed_on: false, has_strays: false,
+            has_handed_on: false,
+            has_strays: false,
         }
     }
 
@@ -168,11 +191,7 @@ impl Assembler {
         let Some((count, end)) = &open.end else {
             return Some(format!("the source transaction {id} has had {} changes, and no end", open.count));
         };
-        let lacking = open.tables.iter().filter_map(|(table, count)| {
-            let lacks =
-                count.saturating_sub(open.by_table.get(table.rsplit('.').next()?).copied().unwrap_or(0));
-            (lacks > 0).then(|| format!(", {lacks} of `{table}`"))
-        });
+        let lacking = open.lacking().map(|(table, lacks)| format!(", {lacks} of `{table}`"));
         let way_out = match self.boundaries {
             Some(_) => format!(
                 "`sluicegate reload --from {}:{}` goes on without them",
@@ -205,7 +224,7 @@ impl Assembler {
             let (order, index) = self.first_of(id)?;
             let has_all =
                 || open.end.as_ref().is_some_and(|(count, _)| open.count + self.queued[id] >= *count);
-            (order <= open.last_order + 1 || has_all()).then_some(index)
+            (order <= open.last_order + 1 || self.queues.len() == 1 || has_all()).then_some(index)
         };
         match self.open.iter().find_map(is_next) {
             Some(index) => self.pop(index),
@@ -242,20 +261,29 @@ impl Assembler {
         }
         let began = self.open.iter().filter_map(|(_, open)| open.time).min();
         let is_pressed = is_final || self.queues.iter().any(|queue| queue.is_paused);
-        let lacks_only_unread = |(_, open): &(ByteString, Open)| {
-            open.end.as_ref().is_some_and(|(count, _)| open.count + self.unread >= *count)
-        };
         match (self.earliest_unopened(), self.open.iter().find_map(|(id, _)| self.first_of(id))) {
             // Its transaction began before the first one of the transaction topic.
-            (Some((time, id)), _) if self.boundaries.is_some() && time.is_some() && time < began && !self.is_announced(&id) => {
+            (Some((time, id)), _)
+                if self.boundaries.is_some()
+                    && time.is_some()
+                    && time < self.first_time
+                    && !self.is_announced(&id) =>
+            {
                 self.has_strays = true;
                 self.pop(self.first_of(&id).expect("it is first").1);
             }
             _ if !is_stuck => return false,
-            (_, Some((_, index))) if is_pressed || self.unread > 0 => self.pop(index),
-            _ if let Some(place) = self.open.iter().position(lacks_only_unread) => {
-                let (_, open) = self.open.remove(place);
-                self.unread -= open.end.map_or(0, |(count, _)| count - open.count);
+            (_, Some((_, index))) if is_pressed || !self.unread.is_empty() || self.boundaries.is_none() => {
+                self.pop(index)
+            }
+            _ if let Some((place, unread)) = self
+                .open
+                .iter()
+                .enumerate()
+                .find_map(|(place, (_, open))| Some((place, self.unread_without(open)?))) =>
+            {
+                self.unread = unread;
+                self.complete(place);
             }
             // Marks do not say which of two transactions of the same time was first.
             (Some((time, id)), _) if self.boundaries.is_none() && time <= began => {
@@ -266,17 +294,57 @@ impl Assembler {
         true
     }
 
+    /// What is left of the records that cannot be read, if they can be all the changes that the transaction lacks.
+    fn unread_without(&self, open: &Open) -> Option<Vec<(usize, bool)>> {
+        let (mut unread, (count, _)) = (self.unread.clone(), open.end.as_ref()?);
+        if open.tables.is_empty() {
+            return unread.get(count.saturating_sub(open.count) as usize..).map(Vec::from);
+        }
+        for (table, lacks) in open.lacking() {
+            for _ in 0..lacks {
+                unread.remove(unread.iter().position(|(index, _)| {
+                    self.expected.may_carry(&self.queues[*index].partition.topic, table)
+                })?);
+            }
+        }
+        Some(unread)
+    }
+
+    fn complete(&mut self, place: usize) {
+        let (id, _) = self.open.remove(place);
+        self.has_strays = false;
+        self.unread.retain(|(_, is_passed)| !is_passed);
+        // Marks have ids that a source may use again.
+        if self.boundaries.is_some() {
+            self.free.extend(self.heads.remove(&id).into_iter().flatten());
+            if self.done.len() == 2 * REMEMBERED {
+                self.done.drain(..REMEMBERED);
+            }
+            self.done.insert(id);
+        }
+    }
+
     /// The order of the transaction's first change that is at the head of a queue, and that queue.
     fn first_of(&self, id: &ByteString) -> Option<(u64, usize)> {
         let order = |index: &usize| {
-            (seat(&self.queues[*index].entries[0].0).map_or(0, |seat| seat.order.unwrap_or(seat.is_last.into())), *index)
+            (
+                seat(&self.queues[*index].entries[0].0)
+                    .map_or(0, |seat| seat.order.unwrap_or(seat.is_last.into())),
+                *index,
+            )
         };
         self.heads.get(id)?.iter().map(order).min()
     }
 
     fn is_announced(&self, id: &ByteString) -> bool {
-        let waiting = self.boundaries.and_then(|index| self.queues.get(index)).into_iter().flat_map(|queue| &queue.entries);
-        waiting.into_iter().any(|(entry, _)| matches!(&entry.content, Content::Boundary(boundary) if boundary.id == *id))
+        let waiting = self
+            .boundaries
+            .and_then(|index| self.queues.get(index))
+            .into_iter()
+            .flat_map(|queue| &queue.entries);
+        waiting
+            .into_iter()
+            .any(|(entry, _)| matches!(&entry.content, Content::Boundary(boundary) if boundary.id == *id))
     }
 
     fn earliest_unopened(&self) -> Option<(Option<i64>, ByteString)> {
@@ -296,8 +364,10 @@ impl Assembler {
             .filter(|_| Some(index) != self.boundaries)
             .map(|(entry, _)| seat(entry))
         {
-            Some(Some(seat)) => self.heads.entry(seat.id.clone()).or_default().push(index),
-            Some(None) => self.free.push(index),
+            Some(Some(seat)) if !self.done.contains(&seat.id) => {
+                self.heads.entry(seat.id.clone()).or_default().push(index)
+            }
+            Some(_) => self.free.push(index),
             None => {}
         }
     }
@@ -308,7 +378,10 @@ impl Assembler {
         self.queues[index].bytes -= size;
         (self.queued_bytes, self.gone_bytes) = (self.queued_bytes - size, self.gone_bytes + size);
         match &entry.content {
-            Content::Boundary(boundary) if Some(index) == self.boundaries => {
+            Content::Boundary(boundary)
+                if Some(index) == self.boundaries && !self.done.contains(&boundary.id) =>
+            {
+                self.first_time = self.first_time.or(boundary.time);
                 let place = self.open.iter().position(|(id, _)| *id == boundary.id).unwrap_or_else(|| {
                     self.open.push((boundary.id.clone(), Open { time: boundary.time, ..Open::default() }));
                     self.open.len() - 1
@@ -324,27 +397,34 @@ impl Assembler {
             Content::Change(change) if let Some(seat) = change.seat() => {
                 self.count(change, seat, index, &entry.record.origin)
             }
-            Content::Undecodable { .. } => self.unread += 1,
+            Content::Undecodable { .. } => self.unread.push((index, false)),
             _ => {}
         }
-        let before = self.open.len();
-        self.open.retain(|(_, open)| open.end.as_ref().is_none_or(|(count, _)| open.count < *count));
-        self.has_strays &= self.open.len() == before;
         self.file(index);
+        if let Some(place) = self
+            .open
+            .iter()
+            .position(|(_, open)| open.end.as_ref().is_some_and(|(count, _)| open.count >= *count))
+        {
+            self.complete(place);
+        }
         entry.is_amid_transaction = true;
         self.gone.push((entry, prefit));
     }
 
     fn count(&mut self, change: &Change, seat: &Seat, index: usize, origin: &Origin) {
-        let (heads, queued) = (
-            self.heads.get_mut(&seat.id).expect("it was first"),
-            self.queued.get_mut(&seat.id).expect("it was queued"),
-        );
-        heads.retain(|other| *other != index);
-        *queued -= 1;
-        if heads.is_empty() {
-            self.heads.remove(&seat.id);
+        self.unread
+            .iter_mut()
+            .filter(|(queue, _)| *queue == index)
+            .for_each(|(_, is_passed)| *is_passed = true);
+        if let Some(heads) = self.heads.get_mut(&seat.id) {
+            heads.retain(|other| *other != index);
+            if heads.is_empty() {
+                self.heads.remove(&seat.id);
+            }
         }
+        let queued = self.queued.get_mut(&seat.id).expect("it was queued");
+        *queued -= 1;
         if *queued == 0 {
             self.queued.remove(&seat.id);
         }
@@ -357,7 +437,8 @@ impl Assembler {
             *open.by_table.entry(table.into()).or_default() += 1;
         }
         if seat.is_last {
-            open.end = Some((order, origin.clone()));
+            // On a single partition, what has not come before the last is in a table that is not read.
+            open.end = Some((if self.queues.len() == 1 { open.count } else { order }, origin.clone()));
         }
     }
 }

@@ -1,30 +1,41 @@
 //! Commits a batch: whole as a rule, in parts where the target or a stop calls for that, and never within a source transaction.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::{Delivery, Pipeline, progress};
-use crate::apply::{Input, Reading, Report, Scene};
+use crate::apply::{Input, Outcome, Reading, Report, Scene};
 use crate::ledger::Cursors;
 use crate::model::Failure;
 use crate::policy::Action;
 use crate::target::{Result, Target};
 
+fn ends_amid(delivery: &Delivery) -> bool {
+    delivery.batch.entries.last().is_some_and(|last| last.is_amid_transaction)
+}
+
 impl Pipeline {
     /// If it ends within a source transaction, this goes on with the next batches until that is whole.
     pub async fn apply(&mut self, target: &mut dyn Target, delivery: Delivery) -> Result<()> {
-        let mut records = delivery.batch.entries.len();
-        let mut applied = self.apply_one(target, delivery).await;
-        while applied.is_ok() && !self.uncommitted.is_empty() {
+        let (mut records, mut is_amid) = (delivery.batch.entries.len(), ends_amid(&delivery));
+        let (spans_batches, mut applied) = (is_amid, self.apply_one(target, delivery).await);
+        while applied.is_ok() && is_amid && !self.uncommitted.is_empty() {
             let delivery =
                 self.live.as_mut().expect("it is reading").receive().await.unwrap_or(Err(Failure::Stale))?;
             records += delivery.batch.entries.len();
+            is_amid = if delivery.batch.entries.is_empty() { is_amid } else { ends_amid(&delivery) };
             applied = self.apply_one(target, delivery).await;
+        }
+        if applied.is_ok() && !self.uncommitted.is_empty() {
+            applied = self.commit_with_early(target).await;
         }
         self.waiting.last_batch_at = Some(Instant::now());
         self.plan_catch_up();
         match applied {
             // If it is the transaction's size that the target cannot take, trying for ever would not help.
-            Err(Failure::Outage(why) | Failure::Unknown(why)) if !self.uncommitted.is_empty() => {
+            Err(Failure::Outage(why) | Failure::Unknown(why))
+                if spans_batches && !self.uncommitted.is_empty() =>
+            {
                 Err(Failure::Unknown(format!(
                     "a source transaction of at least {records} records does not go into one of the target's: {why}"
                 )))
@@ -76,7 +87,16 @@ impl Pipeline {
                     }
                     let part = batch.cut(&rest, done + settled.len());
                     let moved = progress::advance(&self.cursors, &part, settled, &report.deferred);
-                    self.commit(target, report, moved, counts, is_amid).await.map(|()| (settled.len(), part))
+                    // Where constraints are deferred, a child may come before its parent within a transaction.
+                    let reports = self.uncommitted.iter().map(|written| &written.report).chain([&report]);
+                    let has_waiting = reports
+                        .flat_map(|report| report.outcomes.keys())
+                        .any(|(.., outcome)| *outcome == Outcome::Waiting);
+                    let may_have_early = self.parts.rulebook.framing.is_some()
+                        && report.stop.is_none()
+                        && !target.capabilities().stores_documents;
+                    let holds = is_amid || (may_have_early && has_waiting);
+                    self.commit(target, report, moved, counts, holds).await.map(|()| (settled.len(), part))
                 }
                 Err(failure) => Err(failure),
             };
@@ -94,6 +114,12 @@ impl Pipeline {
         self.parts.metrics.batch_records.observe(done as f64);
         self.parts.metrics.batch_seconds.observe(began.elapsed().as_secs_f64());
         Ok(())
+    }
+
+    async fn commit_with_early(&mut self, target: &mut dyn Target) -> Result<()> {
+        self.retry_all(target, &BTreeMap::new()).await?;
+        let counts = self.parts.state.counts(&self.standing)?;
+        self.commit(target, Report::default(), Cursors::new(), counts, false).await
     }
 
     /// Nothing of the source transaction lands. The pipeline is then ahead of the ledger, and must start over.

@@ -38,12 +38,15 @@ impl Expected {
         }
     }
 
+    pub fn may_carry(&self, topic: &str, table: &str) -> bool {
+        self.has_shared_topic || topic.ends_with(&in_a_topic(table))
+    }
+
     /// Whether or not its topic exists yet.
     pub fn includes(&mut self, table: &str) -> bool {
         let Some(Framing::Topic { topic, read }) = &self.rulebook.framing else { return true };
         *self.known.entry(table.into()).or_insert_with(|| {
-            let own_topic = prefix(topic).to_owned()
-                + &table.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+            let own_topic = prefix(topic).to_owned() + &in_a_topic(table);
             // A dump has whatever it has.
             let is_dump = read.names.is_empty() && read.patterns.is_empty();
             read.matches(&own_topic)
@@ -56,4 +59,8 @@ impl Expected {
 /// The connector's `topic.prefix`, with its dot.
 fn prefix(transaction_topic: &str) -> &str {
     &transaction_topic[..transaction_topic.rfind('.').map_or(0, |dot| dot + 1)]
+}
+
+fn in_a_topic(table: &str) -> String {
+    table.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_")
 }

@@ -161,7 +161,11 @@ impl Pipeline {
     }
 
     /// Goes round until nothing more lands.
-    async fn retry_all(&mut self, target: &mut dyn Target, expired: &BTreeMap<String, Expiry>) -> Result<()> {
+    pub(super) async fn retry_all(
+        &mut self,
+        target: &mut dyn Target,
+        expired: &BTreeMap<String, Expiry>,
+    ) -> Result<()> {
         let (parts, filter) = (
             self.parts.clone(),
             ExceptionFilter { states: vec![ParkedState::Waiting], ..Default::default() },
@@ -175,15 +179,20 @@ impl Pipeline {
                 if page.is_empty() {
                     break;
                 }
-                let scene =
-                    Scene { expired: expired.clone(), ..parts.scene(&self.standing, self.blames_unknown)? };
+                let scene = Scene {
+                    expired: expired.clone(),
+                    continues: !self.uncommitted.is_empty(),
+                    ..parts.scene(&self.standing, self.blames_unknown)?
+                };
                 let committed =
                     match self.applier.apply(target, Input::Parked(&page, Purpose::Retry), &scene).await {
                         Ok(mut report) => {
                             has_landed |=
                                 report.outcomes.keys().any(|(.., outcome)| *outcome < Outcome::Waiting);
                             let (tried, counts) = (std::mem::take(&mut report.tried), scene.counts);
-                            self.commit(target, report, Cursors::new(), counts, false).await.map(|()| tried)
+                            self.commit(target, report, Cursors::new(), counts, scene.continues)
+                                .await
+                                .map(|()| tried)
                         }
                         Err(failure) => Err(failure),
                     };

@@ -23,12 +23,7 @@ pub trait Dialect {
 
     /// Matches a row of `table` against the values from parameter `first` on, NULL against NULL too.
     /// Returns the relation to use in place of `source`, and a condition that holds for one match only.
-    fn one_twin(
-        table: &Table,
-        columns: &[usize],
-        first: usize,
-        source: Option<String>,
-    ) -> (Option<String>, String);
+    fn one_twin(table: &Table, by: &Rows, first: usize, source: Option<String>) -> (Option<String>, String);
 
     /// The condition that a column holds one of the `count` values in a parameter.
     fn among(column: &Column, parameter: usize, count: usize) -> String;
@@ -184,7 +179,7 @@ pub fn result_row<E>(query: &Query, mut cell: impl FnMut(usize, &Type) -> Result
 fn matching<D: Dialect>(table: &Table, find: &Find, first: usize) -> (Option<String>, String) {
     let source = D::row_source(first + find.by.columns.len());
     if find.one_twin {
-        return D::one_twin(table, &find.by.columns, first, source);
+        return D::one_twin(table, &find.by, first, source);
     }
     let equal = pairs::<D>(table, &find.by.columns, first).map(|(name, value)| format!("t.{name} = {value}"));
     (source, list(equal, " AND "))

@@ -166,7 +166,7 @@ fn values_are_read_in_each_formats_own_notation_and_never_guessed() {
     let dms = json!({"data": {"b": "ff00", "s": "a,c", "t": "2027-01-31T09:00:00Z"}, "metadata": {"record-type": "data", "operation": "insert"}});
     let columns = "b blob, s text, t timestamp without time zone";
     for (source, message) in [
-        ("maxwell", &maxwell),
+        ("maxwell, same_types_as_target: true", &maxwell),
         ("canal", &canal),
         ("goldengate", &goldengate),
         ("dms, binary: hex, same_types_as_target: true", &dms),
@@ -218,6 +218,37 @@ fn a_flat_record_with_no_added_fields_is_an_upsert_and_a_null_value_deletes() {
     let rows = [(1, "a"), (2, "b"), (1, "c")].map(|(id, v)| sent(&json!({"id": id, "v": v})));
     task.run_dump(&[&rows[..], &[Sent::new("items", Some(r#"{"id":2}"#.into()), None)]].concat()).exits(0);
     assert_eq!(database.query("SELECT * FROM items"), [["1", "c"]]);
+}
+
+#[test]
+fn a_flat_row_is_not_taken_for_bookkeeping() {
+    let (database, task) = set_up("id int PRIMARY KEY, status text, event_count int", "flat", "");
+    task.run_dump(&[sent(&json!({"status": "END", "id": 1, "event_count": 2}))]).exits(0);
+    assert_eq!(database.query("SELECT * FROM items"), [["1", "END", "2"]]);
+}
+
+#[test]
+fn a_string_in_maxwells_json_stays_a_string() {
+    let (database, task) = set_up("doc json_text", "maxwell", "");
+    task.run_dump(&[sent(
+        &json!({"database": "d", "table": "items", "type": "insert", "data": {"doc": "123"}}),
+    )])
+    .exits(0);
+    assert_eq!(database.query("SELECT * FROM items"), [[r#""123""#]]);
+}
+
+#[test]
+fn a_replay_does_not_take_one_row_for_a_whole_message() {
+    let (database, task) = set_up("v text", "maxwell", "");
+    task.run_dump(&[sent(&json!({"database": "d", "table": "items", "type": "INSERT", "isDdl": false, "data": [{"v": "a"}, {"v": "b"}]}))]).exits(0);
+    task.configure("source: { format: canal }");
+    for _ in 0..2 {
+        assert_says(
+            &task.call("exceptions replay").exits(0).stdout,
+            &["Still open: 1", "holds several rows"],
+        );
+    }
+    assert_eq!(database.query("SELECT * FROM items").len(), 0);
 }
 
 #[test]

@@ -189,3 +189,37 @@ fn the_marks_of_qlik_and_maxwell_end_a_transaction() {
         assert_eq!(ids(&database), ["1 2", "1 2"], "{format}");
     }
 }
+
+#[test]
+fn one_that_the_source_sends_again_holds_nothing_up() {
+    let (database, task) = set_up("batch_size: 100", "errors: { duplicate_insert: update }");
+    task.run_dump(&by_topic(&[1, 2, 2, 3, 2, 3, 4].map(|id| transfer(id, "a")))).exits(0);
+    assert_eq!(ids(&database), ["1 2 3 4", "1 2 3 4"]);
+}
+
+#[test]
+fn a_record_that_cannot_be_read_stands_only_for_a_change_of_its_own_topic_and_time() {
+    for topic in ["debits", "credits"] {
+        let (database, task) = set_up("batch_size: 100", "");
+        let mut records =
+            [vec![Sent::new(topic, None, Some(b"junk".into()))], transfer(1, "a"), transfer(2, "a")].concat();
+        records.remove(7);
+        task.run_dump(&records).exits(1);
+        assert_eq!(ids(&database), ["1", "1"], "{topic}");
+    }
+}
+
+#[test]
+fn a_child_before_its_parent_lands_in_their_transactions_commit() {
+    let (database, task) = set_up("batch_size: 100", "");
+    database.execute("DROP TABLE credits; CREATE TABLE credits (id int PRIMARY KEY REFERENCES debits DEFERRABLE INITIALLY DEFERRED, v text)");
+    let first = transaction(1, &[("debits", 1, "a")]);
+    task.run_dump(&first).exits(0);
+    // A commit that moves a cursor now fails unless the child is in it.
+    database.execute(
+        "CREATE TABLE owed (id int REFERENCES credits DEFERRABLE INITIALLY DEFERRED);
+         CREATE TRIGGER owe AFTER UPDATE ON sluicegate_cursors WHEN new.next_offset > old.next_offset BEGIN INSERT INTO owed VALUES (2); END",
+    );
+    task.run_dump(&[first, transaction(2, &[("credits", 2, "a"), ("debits", 2, "a")])].concat()).exits(0);
+    assert_eq!((ids(&database), faults(&task).len()), (["1 2".into(), "2".into()], 0));
+}

@@ -7,6 +7,8 @@ use crate::model::Workload;
 use crate::wire::Form;
 use crate::workloads::{inserts, mixed, pgbench};
 
+type Work = fn(usize) -> Workload;
+
 pub fn run(bench: &Bench) {
     super::heading(&[
         "Work",
@@ -29,7 +31,7 @@ pub fn run(bench: &Bench) {
             bars.push((name.clone(), rounds(bench, &name, &case)));
         }
     };
-    let works: [(_, fn(usize) -> Workload); 3] =
+    let works: [(_, Work); 3] =
         [("Inserts", inserts), ("Mixed", |rows| mixed(rows, 20, 10)), ("pgbench", pgbench)];
     for (name, workload) in works {
         for form in [Form::Json, Form::Avro] {

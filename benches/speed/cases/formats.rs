@@ -14,16 +14,16 @@ use crate::spelling::{FORMATS, spell};
 use crate::workloads::{new_orders, orders};
 
 pub fn run(bench: &Bench) {
-    
     if !bench.wants("formats") {
         return;
     }
     super::heading(&["Format", "Decoded", "Of Debezium's"]);
- let (records, mut timings) = (
+    let (records, mut timings) = (
         FORMATS
             .map(|format| Vec::from_iter(new_orders(bench.rows / 20).map(|change| record(format, &change)))),
         FORMATS.map(|_| Rounds::default()),
     );
+    let mut more = Vec::new();
     for _ in 0..3 * bench.rounds {
         for ((format, records), rounds) in FORMATS.iter().zip(&records).zip(&mut timings) {
             let (mut decoder, began) = (
@@ -36,11 +36,10 @@ pub fn run(bench: &Bench) {
                 .decoder(),
                 Instant::now(),
             );
-            assert!(
-                records
-                    .iter()
-                    .all(|record| matches!(black_box(decoder.decode(record)), Ok(Content::Change(_))))
-            );
+            assert!(records.iter().all(|record| matches!(
+                black_box(decoder.decode_rows(record, &mut more)),
+                Ok(Content::Change(_))
+            )));
             rounds
                 .0
                 .push(Run { rate: records.len() as f64 / began.elapsed().as_secs_f64(), ..Run::default() });

@@ -43,7 +43,7 @@ pub fn run(bench: &Bench) {
         ),
         ("Text keys, mixed", 2, text_keys, alone),
         ("No key, 10% deletes", 2, no_key, alone),
-        ("50% bad rows", 2, |rows| inserts(rows).spoilt(66, too_long), alone),
+        ("50% bad rows", 2, |rows| inserts(rows).spoilt(100, too_long), alone),
         (
             "`transactional`, mixed",
             5,

@@ -31,7 +31,10 @@ impl Database for Sqlite {
         let path = self.folder.path().join("target.db");
         _ = std::fs::remove_file(&path);
         self.connection.replace(Connection::open(path).unwrap());
-        self.connection.borrow().execute_batch(&workload.tables[0].create()).unwrap();
+        self.connection
+            .borrow()
+            .execute_batch(&format!("PRAGMA cache_size = -16384; {}", workload.tables[0].create()))
+            .unwrap();
     }
 
     /// Only inserts are measured here, by one prepared statement.

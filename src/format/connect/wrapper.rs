@@ -67,7 +67,9 @@ impl Wrappers {
     }
 
     fn parse(&mut self, text: ByteString) -> Result<(ByteString, &mut Schema), Unreadable> {
-        if text.starts_with(r#"{"before":"#) || !text.contains(r#""payload""#) {
+        // A wrapper has no other member that it could start with.
+        let first = text.trim_start().strip_prefix('{').unwrap_or_default().trim_start();
+        if !first.starts_with(r#""schema""#) && !first.starts_with(r#""payload""#) {
             return Ok((text, &mut self.bare));
         }
         let Members(members) = serde_json::from_str(&text)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Debezium, Heading, is_bookkeeping};
+use super::{Debezium, Heading};
 use crate::format::{Format, Unreadable, Wire, likeness, recall};
 use crate::model::{Cell, Change, Content, Failure, Image, Record, Shape, SourceTable};
 
@@ -17,6 +17,12 @@ const ADDED: [&str; 10] = [
     "__source_db",
     "__source_ts_ms",
     "__ts_ms",
+];
+
+/// Fields that tell a transaction's boundary and a schema change from any table's row.
+const BOOKKEEPING: [&[&str]; 2] = [
+    &["status", "id", "event_count", "data_collections"],
+    &["source", "databaseName", "ddl", "tableChanges"],
 ];
 
 pub struct Flat {
@@ -47,7 +53,10 @@ impl Wire for Flat {
     fn read(&mut self, record: &Record, more: &mut Vec<Change>) -> Result<Content, Failure> {
         let (topic, Debezium { plans, topics, wants_stamps }) =
             (&record.origin.partition.topic, &mut self.debezium);
-        let memory = topics.entry(topic.clone()).or_default();
+        let memory = match topics.get_mut(topic) {
+            Some(memory) => memory,
+            None => topics.entry(topic.clone()).or_default(),
+        };
         let sent =
             match record.value.as_ref().map(|value| memory.fields(value, plans)).transpose()?.transpose() {
                 Ok(None | Some(None)) => return self.debezium.read(record, more),
@@ -60,7 +69,7 @@ impl Wire for Flat {
                 |layout| Arc::ptr_eq(&layout.sent, &sent.shape),
                 || Layout::new(&sent.shape),
             )?;
-            layout.open(&sent, topic, &mut memory.tables, *wants_stamps)
+            layout.open(sent, topic, &mut memory.tables, *wants_stamps)
         });
         Ok(match opened {
             Ok(Some((heading, row))) => {
@@ -93,14 +102,15 @@ impl Layout {
             }
             .into(),
             added: ADDED.map(|added| names.iter().position(|name| *name == added)),
-            is_bookkeeping: columns.len() == names.len() && is_bookkeeping(names.clone()),
+            is_bookkeeping: BOOKKEEPING.iter().any(|signs| signs.iter().all(|sign| names.contains(sign)))
+                || names == ["ts_ms"],
             columns,
         })
     }
 
     fn open(
         &self,
-        sent: &Image,
+        mut sent: Image,
         topic: &str,
         tables: &mut Vec<Arc<SourceTable>>,
         wants_stamps: bool,
@@ -122,7 +132,8 @@ impl Layout {
                 Some(recall(tables, |table| table.guessed, || Ok(SourceTable::guess(topic).into()))?.clone());
         }
         heading.stamp = wants_stamps.then(|| (time.and_then(Cell::as_int), None).into());
-        let cells = self.columns.iter().map(|index| sent.cells[*index].clone()).collect();
+        let all = Arc::make_mut(&mut sent.cells);
+        let cells = self.columns.iter().map(|index| std::mem::take(&mut all[*index])).collect();
         Ok(Some((heading, Image { shape: self.row.clone(), cells })))
     }
 }

@@ -8,8 +8,8 @@ use regex::{Captures, Regex};
 use super::catalog::COLLATE;
 use crate::model::Field;
 use crate::model::{Column, Table, Type, Unique, Zone};
-use crate::target::Alteration;
 use crate::target::sql::{self, list, quote};
+use crate::target::{Alteration, Rows};
 
 pub const GAP: char = '\0';
 
@@ -80,7 +80,7 @@ impl<const SETS: bool> sql::Dialect for Dialect<SETS> {
 
     fn one_twin(
         table: &Table,
-        columns: &[usize],
+        Rows { columns, .. }: &Rows,
         first: usize,
         _: Option<String>,
     ) -> (Option<String>, String) {

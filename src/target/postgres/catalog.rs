@@ -46,13 +46,13 @@ const COLUMNS: &str = "
 const UNIQUES: &str = "
     SELECT (SELECT relname::text FROM pg_class WHERE oid = indexrelid) AS name,
            indisprimary AS is_primary, NOT indimmediate AS deferrable, pg_get_expr(indpred, indrelid) AS condition,
-           indexprs IS NULL AND indpred IS NULL AND indisvalid AND NOT EXISTS (
+           indisunique AND indexprs IS NULL AND indpred IS NULL AND indisvalid AND NOT EXISTS (
                SELECT FROM unnest(indkey::int2[], indcollation::oid[]) AS part(number, its_collation)
                JOIN pg_attribute ON attrelid = $1 AND attnum = number WHERE attcollation <> its_collation) AS plain, (indkey::int2[])[0:indnkeyatts - 1] AS parts,
            ARRAY(SELECT refobjsubid::int2 FROM pg_depend
                  WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND refobjid = indrelid) AS read,
-           ARRAY(SELECT pg_get_indexdef(indexrelid, n, true) FROM generate_series(1, indnkeyatts) n) AS expressions
-    FROM pg_index WHERE indrelid = $1 AND indisunique AND indisready ORDER BY indexrelid";
+           ARRAY(SELECT pg_get_indexdef(indexrelid, n, true) FROM generate_series(1, indnkeyatts) n WHERE NOT indisexclusion) AS expressions
+    FROM pg_index WHERE indrelid = $1 AND (indisunique OR indisexclusion) AND indisready ORDER BY indexrelid";
 
 const CONSTRAINTS: &str = "
     SELECT k.conname::text AS name, k.conkey AS columns,

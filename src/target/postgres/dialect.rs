@@ -1,6 +1,9 @@
 //! PostgreSQL's share of the SQL. Values travel in one array for each column.
 
+use std::collections::BTreeSet;
+
 use crate::model::{Check, Column, Table, Type, Unique, Zone};
+use crate::target::Rows;
 use crate::target::sql::{self, list, quote};
 
 pub struct Dialect;
@@ -18,20 +21,44 @@ impl sql::Dialect for Dialect {
         format!("s.c{parameter}::{}", column.unlimited)
     }
 
-    /// Rows are compared as text: that matches NULLs, can be hashed, and works for types without `=`.
+    /// Rows are compared as text: that matches NULLs, and works for types without `=`. Where whole numbers and times
+    /// can be joined first, only their matches are turned into text.
     fn one_twin(
         table: &Table,
-        columns: &[usize],
+        Rows { columns, rows }: &Rows,
         first: usize,
         source: Option<String>,
     ) -> (Option<String>, String) {
+        let can_join = |(index, _): &(&usize, usize)| {
+            matches!(
+                table.columns[**index].kind,
+                Type::Int { .. } | Type::Date | Type::Timestamp { .. } | Type::Uuid
+            ) && rows.iter().all(|row| row[**index].is_value())
+        };
+        let join = |(index, parameter): (&usize, usize)| {
+            format!(
+                "t.{} = {} AND ",
+                quote(&table.columns[*index].name),
+                Self::value(parameter, &table.columns[*index])
+            )
+        };
+        let joined = String::from_iter(columns.iter().zip(first..).filter(can_join).map(join));
+        // In this form the texts are not hashed, which is quick only if the join leaves few rows for each.
+        let is_telling = |index: usize| {
+            2 * BTreeSet::from_iter(rows.iter().map(|row| row[index].to_text())).len() > rows.len()
+        };
+        let unhashed = if columns.iter().zip(first..).filter(can_join).any(|(index, _)| is_telling(*index)) {
+            " IS TRUE"
+        } else {
+            ""
+        };
         let columns = || columns.iter().map(|index| &table.columns[*index]);
         let stored = list(columns().map(|column| format!("t.{}", quote(&column.name))), ", ");
         let sent =
             list(columns().zip(first..).map(|(column, n)| format!("s.c{n}::{}", column.declared)), ", ");
         let twins = format!(
             "(SELECT DISTINCT ON (s.n) s.*, t.tableoid AS part, t.ctid AS place FROM {} JOIN {} AS t \
-             ON ROW({stored})::text = ROW({sent})::text) AS s",
+             ON {joined}(ROW({stored})::text = ROW({sent})::text){unhashed}) AS s",
             source.unwrap_or_default(),
             sql::table_name(&table.name),
         );

@@ -262,6 +262,9 @@ impl Target for Postgres {
     async fn screen(&mut self, table: &Table, key: &[usize], rows: &[&[Cell]]) -> Result<Vec<usize>> {
         let mut suspects = Vec::new();
         for unique in table.uniques.iter().filter(|unique| !unique.deferrable) {
+            if unique.expressions.is_empty() {
+                return Ok((0..rows.len()).collect());
+            }
             let is_read = |column: &usize| key.contains(column) || unique.columns.contains(column);
             let rows =
                 Rows { columns: (0..table.columns.len()).filter(is_read).collect(), rows: rows.to_vec() };

@@ -3,6 +3,7 @@
 use rusqlite::types::Value;
 
 use crate::model::{Cell, Column, Table, Type, Zone};
+use crate::target::Rows;
 use crate::target::sql::{self, list, quote};
 
 pub struct Dialect;
@@ -21,7 +22,7 @@ impl sql::Dialect for Dialect {
 
     fn one_twin(
         table: &Table,
-        columns: &[usize],
+        Rows { columns, .. }: &Rows,
         first: usize,
         _: Option<String>,
     ) -> (Option<String>, String) {

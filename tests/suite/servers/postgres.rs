@@ -312,3 +312,31 @@ fn p9_through_pgbouncer_in_transaction_mode() {
     task.call("exceptions replay").exits(0);
     assert_eq!(database.count("items"), 200);
 }
+
+#[test]
+fn a_row_that_an_exclusion_constraint_refuses_is_not_saved_by_a_later_delete() {
+    let mut database = Postgres::new();
+    database.execute(
+        "CREATE TABLE items (id int PRIMARY KEY, a int, EXCLUDE (a WITH =)); INSERT INTO items VALUES (1, 1)",
+    );
+    let task = Task::new(&database, "");
+    task.run_dump(&[("c", 2), ("d", 1)].map(|(op, id)| Sent::change(op, "items", json!({"id": id, "a": 1}))))
+        .exits(0);
+    assert_eq!((database.count("items"), task.open_exceptions().len()), (0, 1));
+}
+
+/// After enough batches with a taken value, keys are trusted again while unique values are still screened.
+#[test]
+fn screening_does_not_reject_a_value_that_an_upsert_has_just_freed() {
+    let mut database = Postgres::new();
+    database
+        .execute("CREATE TABLE items (id int PRIMARY KEY, u text UNIQUE); INSERT INTO items VALUES (1, 'a')");
+    let change = |op, id: usize, u: &str| Sent::change(op, "items", json!({"id": id, "u": u}));
+    let taken = (100..120).flat_map(|id| [change("c", id, "a"), change("c", id + 100, &id.to_string())]);
+    let task = Task::new(&database, "errors: { wait: 0s }");
+    task.apply(&Vec::from_iter(taken.chain([change("r", 1, "b"), change("c", 3, "a")])), Some(2));
+    assert_eq!(
+        (database.value("SELECT id FROM items WHERE u = 'a'"), task.open_exceptions().len()),
+        ("3".into(), 20)
+    );
+}
