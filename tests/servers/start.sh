@@ -75,7 +75,7 @@ start_mysql_kind() {
 }
 
 start_mysql() {
-  "$conda_bin/mysqld" --no-defaults --user="$(id -un)" --initialize-insecure --log-error-verbosity=1 \
+  "${conda_bin:?}/mysqld" --no-defaults --user="$(id -un)" --initialize-insecure --log-error-verbosity=1 \
     --datadir="$folder/SLUICEGATE_TEST_MYSQL" 2>&1 | sed "/\[System\]/d"
   start_mysql_kind SLUICEGATE_TEST_MYSQL "$conda_bin/mysqld" --mysqlx=OFF
 }
