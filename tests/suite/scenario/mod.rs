@@ -13,6 +13,7 @@ use crate::support::sqlite::Sqlite;
 
 const BATCH_SIZES: &[u64] = &[1, 2, 3, 10_000];
 /// Each play on a server costs a schema and a ledger.
+#[cfg(feature = "servers")]
 pub const BATCH_SIZES_ON_A_SERVER: &[u64] = &[2, 10_000];
 /// A scenario may need only what some target can do, so that none is passed over everywhere.
 const NEEDS: &[&str] = &[
