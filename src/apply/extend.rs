@@ -7,7 +7,7 @@ use super::job::{Item, Work};
 use super::route::{NOWHERE, Route, Router, TABLE_IN_KEY};
 use crate::apply::route::Destination;
 use crate::apply::{Outcome, Store};
-use crate::model::{Change, Class, Failure, Field, Image, Type};
+use crate::model::{Change, Class, Failure, Fault, Field, Image, Type};
 use crate::target::{Alteration, Result, Target};
 
 #[derive(Default)]
@@ -24,7 +24,19 @@ pub async fn extend(router: &mut Router, target: &mut dyn Target, items: &mut [I
         let destination = &mut router.destinations[index];
         let (what, alteration) =
             (describe(destination, &widened), Alteration { table: &destination.table, added, key, widened });
-        match (target.alter(&alteration).await, alteration.widened) {
+        let refuse = |why| Err(Fault::of_table("ddl", why).into());
+        let altered = match alteration.added.iter().any(|field| field.name.contains('\0')) {
+            true => refuse("a column's name holds a NUL"),
+            false => target.alter(&alteration).await,
+        };
+        let altered = match altered {
+            // No other member has made it meanwhile.
+            Err(Failure::Stale) if !destination.exists() && !is_listed(target, destination).await? => {
+                refuse("something that is no table has that name")
+            }
+            other => other,
+        };
+        match (altered, alteration.widened) {
             (Ok(()), _) => tracing::info!("the records made it necessary to {what}"),
             (Err(Failure::Stale), _) => {}
             (Err(Failure::Refused(refusal)), Some((column, _))) => {
@@ -48,6 +60,12 @@ pub async fn extend(router: &mut Router, target: &mut dyn Target, items: &mut [I
         has_changed = true;
     }
     Ok(has_changed)
+}
+
+async fn is_listed(target: &mut dyn Target, destination: &Destination) -> Result<bool> {
+    let wanted = destination.table.name.name.to_lowercase();
+    let wanted = &wanted[..wanted.floor_char_boundary(target.capabilities().max_name_bytes)];
+    Ok(target.list_tables().await?.iter().any(|table| table.name.to_lowercase() == wanted))
 }
 
 pub fn is_due(router: &Router, items: &[Item]) -> bool {

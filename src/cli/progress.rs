@@ -43,7 +43,9 @@ pub struct AboveBars;
 
 impl Write for AboveBars {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        BARS.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+        let line = String::from_utf8_lossy(bytes);
+        BARS.suspend(|| io::stderr().write_all(super::terminal::printable_json(&line).as_bytes()))
+            .map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,12 +1,18 @@
 //! Text for a terminal. Names and messages come from records, so none may carry a control sequence.
 
-use super::args::LogFormat;
-use super::progress::AboveBars;
+use std::borrow::Cow;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use comfy_table::{ContentArrangement, Table, presets};
+use regex::{Captures, Regex};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format::debug_fn;
+
+use super::args::LogFormat;
+use super::progress::AboveBars;
+use crate::model::one_line;
 
 pub fn start_log(default_level: &str, format: LogFormat) {
     // A bare level is ours alone: the libraries' own logs may hold rows and passwords.
@@ -14,15 +20,23 @@ pub fn start_log(default_level: &str, format: LogFormat) {
     let filter = EnvFilter::new(if level.contains('=') { level } else { format!("sluicegate={level}") });
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| AboveBars);
     match format {
-        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Text => {
+            let fields = debug_fn(|line, _, value| line.write_str(&one_line(&format!("{value:?}"))));
+            log.with_ansi(std::io::stderr().is_terminal()).fmt_fields(fields).init()
+        }
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
 }
 
 fn printable(text: &str) -> String {
-    let escape =
-        |c: char| if c.is_control() && c != '\n' { c.escape_default().collect() } else { c.to_string() };
-    if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.into() }
+    Vec::from_iter(text.split('\n').map(one_line)).join("\n")
+}
+
+/// JSON allows these control characters unescaped.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    static CONTROL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\x7f-\x9f]").expect("a pattern"));
+    CONTROL
+        .replace_all(json, |found: &Captures| format!("\\u{:04x}", found[0].as_bytes()[found[0].len() - 1]))
 }
 
 /// A reader that has gone, such as `head`, ends the command quietly.
@@ -33,7 +47,9 @@ pub fn say(text: impl AsRef<str>) {
 }
 
 pub fn say_json(value: &impl serde::Serialize) {
-    if writeln!(std::io::stdout(), "{}", serde_json::to_string(value).expect("plain data")).is_err() {
+    if writeln!(std::io::stdout(), "{}", printable_json(&serde_json::to_string(value).expect("plain data")))
+        .is_err()
+    {
         std::process::exit(0);
     }
 }
@@ -57,7 +73,7 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
         .load_style(presets::NOTHING)
         .set_content_arrangement(ContentArrangement::Dynamic)
         .set_header(heading);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).replace('\n', "\\n"))));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell).into_owned())));
     table.trim_fmt()
 }
 

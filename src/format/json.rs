@@ -9,7 +9,8 @@ use bytestring::ByteString;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::Unreadable;
+use super::{TOO_WIDE, Unreadable};
+use crate::model::limits::COLUMNS;
 use crate::model::{Cell, decimal};
 
 /// Arrays nested deeper than this stay JSON text.
@@ -46,6 +47,9 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
                 let mut members = Vec::with_capacity(16);
                 while let Some(member) = map.next_entry()? {
                     members.push(member);
+                    if members.len() > COLUMNS {
+                        return Err(serde::de::Error::custom(TOO_WIDE));
+                    }
                 }
                 Ok(Members(members))
             }

@@ -4,13 +4,14 @@ use super::Format;
 use super::json::Members;
 
 pub fn of(value: &[u8]) -> Option<Format> {
-    let Members(members) = serde_json::from_slice(value).ok()?;
-    match &members[..] {
-        [(schema, _), (name, payload)] if schema.0 == "schema" && name.0 == "payload" => {
-            of(payload.get().as_bytes())
-        }
-        _ => by_names(&Vec::from_iter(members.iter().map(|(name, _)| &*name.0))),
+    let Members(mut members) = serde_json::from_slice(value).ok()?;
+    if let [(schema, _), (name, payload)] = &members[..]
+        && schema.0 == "schema"
+        && name.0 == "payload"
+    {
+        Members(members) = serde_json::from_str(payload.get()).ok()?;
     }
+    by_names(&Vec::from_iter(members.iter().map(|(name, _)| &*name.0)))
 }
 
 /// By the names of a value's fields.

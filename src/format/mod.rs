@@ -20,8 +20,11 @@ pub use avro::Registry;
 pub use connect::Encoding;
 pub use reading::Reading;
 
+use crate::model::limits::{COLUMNS, RECORD_BYTES};
 use crate::model::{Binary, Change, Class, Content, Failure, Fault, Image, Record, Stamp, Step, named_enum};
 use envelope::Envelopes;
+
+const TOO_WIDE: &str = "has more than 10,000 columns";
 
 named_enum! {
     #[derive(Default)]
@@ -116,6 +119,10 @@ impl Decoder {
 
     /// Returns the first row of the message, and puts any others into `more`, which is empty.
     pub fn decode_rows(&mut self, record: &Record, more: &mut Vec<Change>) -> Result<Content, Failure> {
+        if record.size() > RECORD_BYTES {
+            let reason = format!("is larger than {} MiB", RECORD_BYTES >> 20);
+            return Ok(Unreadable(reason).into_content("value", None));
+        }
         let mut first = self.wire.read(record, more)?;
         match &mut first {
             Content::Undecodable { fault, .. } => {
@@ -127,6 +134,10 @@ impl Decoder {
                     fault.message +=
                         &format!("; it looks like `{other}`, and `source.format` is `{}`", self.format);
                 }
+            }
+            Content::Change(change) if change.image().is_some_and(|image| image.cells.len() > COLUMNS) => {
+                more.clear();
+                return Ok(Unreadable::from(TOO_WIDE).into_content("value", None));
             }
             Content::Change(first) if self.wants_stamps => {
                 for (row, change) in (0..).zip([first].into_iter().chain(more)) {
@@ -168,6 +179,8 @@ impl From<serde_json::Error> for Unreadable {
     fn from(error: serde_json::Error) -> Self {
         let what = match error.classify() {
             serde_json::error::Category::Eof => "is JSON that is cut off",
+            _ if error.to_string().starts_with(TOO_WIDE) => TOO_WIDE,
+            _ if error.to_string().starts_with("recursion limit") => "is nested more than 128 deep",
             serde_json::error::Category::Data => "is JSON of another shape than the format's",
             _ => "is not valid JSON",
         };

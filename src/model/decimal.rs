@@ -2,8 +2,8 @@
 
 use num_bigint::BigInt;
 
-/// The furthest that a scale or an exponent may move the point: what PostgreSQL's `numeric` holds.
-pub const MAX_SHIFT: u32 = 131_072;
+use super::limits::DECIMAL_ZEROS;
+
 /// Enough for the longest `numeric`. Turning bytes into digits takes more than linear time.
 const MAX_BYTES: usize = 65_536;
 
@@ -48,11 +48,11 @@ pub fn parse(text: &str) -> Option<String> {
 }
 
 fn place_point(integer: &str, scale: i32) -> Option<String> {
-    if scale.unsigned_abs() > MAX_SHIFT {
-        return None;
-    }
     let shift = scale.unsigned_abs() as usize;
     let (sign, digits) = integer.split_at(usize::from(integer.starts_with('-')));
+    if shift > DECIMAL_ZEROS + if scale > 0 { digits.len() } else { 0 } {
+        return None;
+    }
     // With no room to spare, it becomes a cell without another allocation.
     let mut text = String::with_capacity(integer.len() + usize::from(scale > 0));
     let zeros = |count| std::iter::repeat_n('0', count);

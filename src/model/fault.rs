@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::named_enum;
+use super::{named_enum, one_line};
 
 named_enum! {
     Class {
@@ -76,7 +76,7 @@ impl Fault {
             step,
             column: None,
             code: code.into(),
-            message: message.into(),
+            message: one_line(&message.into()).into(),
             detail: None,
         }
     }

@@ -36,3 +36,15 @@ macro_rules! named_enum {
 }
 
 pub(crate) use named_enum;
+
+/// Names come from records. Spelt out, a control character cannot forge a line or steer a terminal.
+pub fn one_line(text: &str) -> std::borrow::Cow<'_, str> {
+    let escape = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.into() }
+}
+
+/// Whether a setting of this name holds something that must never be shown.
+pub fn is_secret(name: &str) -> bool {
+    let words = ["password", "passphrase", "secret", "token", "key.pem", "oauthbearer.config", "jaas.config"];
+    words.iter().any(|word| name.contains(word)) && !name.ends_with(".url")
+}

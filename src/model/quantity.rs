@@ -36,7 +36,8 @@ impl TryFrom<String> for Period {
 
     fn try_from(text: String) -> Result<Self, String> {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-        let period = humantime::parse_duration(&text).ok().filter(|period| *period <= CENTURY);
+        // To humantime, `M` is a month.
+        let period = humantime::parse_duration(&text.to_lowercase()).ok().filter(|period| *period <= CENTURY);
         period
             .map(Self)
             .ok_or_else(|| format!("expected a time with its unit, such as 500ms, 60s or 7d, not `{text}`"))

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::one_line;
+
 use super::Type;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,8 +22,8 @@ impl TableName {
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.schema {
-            Some(schema) => write!(f, "{schema}.{}", self.name),
-            None => f.write_str(&self.name),
+            Some(schema) => write!(f, "{}.{}", one_line(schema), one_line(&self.name)),
+            None => f.write_str(&one_line(&self.name)),
         }
     }
 }

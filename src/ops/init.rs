@@ -130,12 +130,17 @@ impl Request {
     /// `secret` is given a variable's name and a password, and returns what to write.
     fn heading(&self, topics: &[String], secret: &mut dyn FnMut(&str, &str) -> String) -> String {
         static PASSWORD: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"^([^/]+//[^:/?@]*:)([^/?]+)(@.*)$").expect("a pattern"));
-        let mut url = |variable, url: &str| match PASSWORD.captures(url) {
-            Some(parts) => {
-                Value::from([&parts[1], &secret(variable, &parts[2]), &parts[3]].concat()).to_string()
-            }
-            None => quoted(url),
+            LazyLock::new(|| Regex::new(r"^([^/]+//[^:/?@]*:)([^?]+)(@.*)$").expect("a pattern"));
+        let mut url = |variable: &str, list: &str| {
+            let hide = |(url, number): (&str, usize)| match PASSWORD.captures(url) {
+                Some(parts) => {
+                    let variable = if number == 1 { variable.into() } else { format!("{variable}_{number}") };
+                    [&parts[1], &secret(&variable, &parts[2]), &parts[3]].concat()
+                }
+                None => url.replace("${", "$${"),
+            };
+            // A registry may have several addresses.
+            Value::from(Vec::from_iter(list.split(",http").zip(1..).map(hide)).join(",http")).to_string()
         };
         let (target, registry) = (
             url("DB_PASSWORD", &self.target),
@@ -151,14 +156,17 @@ impl Request {
         registry.iter().for_each(|url| _ = writeln!(text, "  schema_registry: {{ url: {url} }}"));
         text += if self.kafka.is_empty() { "" } else { "  kafka:\n" };
         for (name, value) in &self.kafka {
-            let is_secret = ["password", "secret", "key.pem"].iter().any(|word| name.contains(word));
             let variable =
                 format!("KAFKA_{}", name.to_uppercase().replace(|c: char| !c.is_alphanumeric(), "_"));
             _ = writeln!(
                 text,
                 "    {}: {}",
                 quoted(name),
-                if is_secret { Value::from(secret(&variable, value)).to_string() } else { quoted(value) }
+                if crate::model::is_secret(name) {
+                    Value::from(secret(&variable, value)).to_string()
+                } else {
+                    quoted(value)
+                }
             );
         }
         text + &format!("target:\n  url: {target}\n")

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use cel::{Context, Env, Program, Value};
 use chrono::{DateTime, TimeDelta};
+use regex::Regex;
 use serde::Deserialize;
 
 use crate::model::{Cell, decimal, document, time};
@@ -14,10 +15,20 @@ use crate::model::{Cell, decimal, document, time};
 /// The parser recurses, and its stack is not endless.
 const MAX_LENGTH: usize = 2000;
 const MAX_NESTING: usize = 16;
+/// Each level multiplies the time.
+const MAX_LOOPS: usize = 3;
 /// Digits beyond these, in a double made from decimals, are the noise of binary arithmetic.
 const SURE_DIGITS: i64 = 15;
 
 static FUNCTIONS: LazyLock<Arc<Env>> = LazyLock::new(|| Env::stdlib().into());
+
+/// Comments and strings, raw ones first.
+static NO_CODE: LazyLock<Regex> = LazyLock::new(|| {
+    let quotes = [r#"""""#, "'''", "\"", "'"];
+    let raw = quotes.map(|quote| format!("[rR]{quote}.*?{quote}")).join("|");
+    let usual = quotes.map(|quote| format!(r"{quote}(?:\\.|[^\\])*?{quote}")).join("|");
+    Regex::new(&format!(r"(?s)//[^\n]*|{raw}|{usual}")).expect("a pattern")
+});
 
 thread_local! {
     static ROOT: Context<'static, 'static> = {
@@ -52,12 +63,19 @@ impl TryFrom<String> for Expression {
                 if "([{".contains(c) { *depth + 1 } else { depth.saturating_sub(")]}".contains(c).into()) };
             Some(*depth)
         };
-        if text.len() > MAX_LENGTH || text.chars().scan(0, step).any(|depth| depth > MAX_NESTING) {
+        let code = NO_CODE.replace_all(&text, "");
+        if text.chars().count() > MAX_LENGTH || code.chars().scan(0, step).any(|depth| depth > MAX_NESTING) {
             return Err(format!(
                 "an expression may have {MAX_LENGTH} characters and {MAX_NESTING} levels of brackets"
             ));
         }
+        if deepest_loop(&code) > MAX_LOOPS {
+            return Err(format!("macros such as `all` and `map` may be nested {MAX_LOOPS} deep"));
+        }
         let program = FUNCTIONS.compile(&text).map_err(|errors| {
+            if errors.errors.iter().any(|error| error.msg.contains("ecursion")) {
+                return "this chain of operators is too long; put parts of it in brackets".into();
+            }
             let at = errors.errors.first().map_or(1, |error| error.pos.1);
             format!("this is not a valid expression, at character {at}; CEL writes ==, !=, &&, || and !")
         })?;
@@ -71,6 +89,24 @@ impl TryFrom<String> for Expression {
         let inputs = references.variables().into_iter().map(String::from).collect();
         Ok(Self { inputs, program: program.into() })
     }
+}
+
+fn deepest_loop(code: &str) -> usize {
+    let is_macro = |before: &str| {
+        ["all", "exists", "exists_one", "existsOne", "map", "filter"]
+            .iter()
+            .any(|name| before.trim_end().ends_with(name))
+    };
+    let (mut open, mut deepest) = (Vec::new(), 0);
+    for (at, bracket) in code.match_indices(['(', ')']) {
+        if bracket == "(" {
+            open.push(is_macro(&code[..at]))
+        } else {
+            _ = open.pop()
+        }
+        deepest = deepest.max(open.iter().filter(|is_loop| **is_loop).count());
+    }
+    deepest
 }
 
 impl fmt::Debug for Expression {

@@ -13,6 +13,7 @@ use super::{Extents, Feed, Source, dump_line};
 use crate::format::Decoder;
 use crate::kafka::{Polled, Result};
 use crate::ledger::{Cursors, Log};
+use crate::model::limits::DUMP_LINE_BYTES;
 use crate::model::{Extent, Failure, Origin, Partition, Record};
 
 pub struct Dump {
@@ -173,8 +174,13 @@ impl Lines {
         loop {
             self.line.clear();
             self.number += 1;
-            match self.reader.read_until(b'\n', &mut self.line) {
+            match self.reader.by_ref().take(DUMP_LINE_BYTES as u64).read_until(b'\n', &mut self.line) {
                 Ok(0) => return Ok(None),
+                Ok(DUMP_LINE_BYTES) => {
+                    let mib = DUMP_LINE_BYTES >> 20;
+                    return Err(self
+                        .refuse(&format!("it is longer than {mib} MiB; a dump has a record on each line")));
+                }
                 Ok(_) if text(&self.line).is_empty() => {}
                 Ok(_) => break,
                 Err(error) => return Err(self.refuse(&error.to_string())),

@@ -6,10 +6,13 @@ use std::collections::HashMap;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle};
 
 use super::variables;
+use crate::model::is_secret;
 
 const MAX_DEPTH: usize = 32;
 /// Aliases can make a small file stand for a huge tree.
-const MAX_NODES: usize = 500_000;
+const MAX_WEIGHT: usize = 32 << 20;
+const NODE_WEIGHT: usize = 64;
+const MAX_KEYS: usize = 10_000;
 
 /// Line and column, from 1.
 pub type Place = (usize, usize);
@@ -42,8 +45,13 @@ impl Node {
     /// What leaves the rest readable goes into `complaints`.
     pub fn parse(text: &str, complaints: &mut Vec<Complaint>) -> Result<Self, Complaint> {
         let text = variables::disguise(text.strip_prefix('\u{feff}').unwrap_or(text));
-        let mut builder =
-            Builder { parser: Parser::new_from_str(&text), anchors: HashMap::new(), count: 0, complaints };
+        let mut builder = Builder {
+            parser: Parser::new_from_str(&text),
+            anchors: HashMap::new(),
+            weight: 0,
+            spelt_null: false,
+            complaints,
+        };
         let root = builder.node(0)?.unwrap_or(Self { place: (1, 1), value: Value::Null });
         match builder.node(0)? {
             Some(Self { value: Value::Null, .. }) | None => Ok(root),
@@ -65,11 +73,19 @@ impl Node {
         self.locate(path) != self.locate(&path[..path.len() - 1])
     }
 
-    fn size(&self) -> usize {
+    /// About its bytes in memory, and its depth.
+    fn extent(&self) -> (usize, usize) {
+        let sum = |(weight, depth): (usize, usize), (key, node): (usize, &Self)| {
+            let inner = node.extent();
+            (weight + key + inner.0, depth.max(inner.1 + 1))
+        };
         match &self.value {
-            Value::List(items) => 1 + items.iter().map(Self::size).sum::<usize>(),
-            Value::Map(members) => 1 + members.iter().map(|member| member.node.size()).sum::<usize>(),
-            _ => 1,
+            Value::List(items) => items.iter().map(|item| (0, item)).fold((NODE_WEIGHT, 0), sum),
+            Value::Map(members) => {
+                members.iter().map(|member| (member.key.len(), &member.node)).fold((NODE_WEIGHT, 0), sum)
+            }
+            Value::Scalar(text) => (NODE_WEIGHT + text.len(), 0),
+            _ => (NODE_WEIGHT, 0),
         }
     }
 }
@@ -77,7 +93,9 @@ impl Node {
 struct Builder<'a, 'c> {
     parser: Parser<'a, saphyr_parser::StrInput<'a>>,
     anchors: HashMap<usize, Node>,
-    count: usize,
+    weight: usize,
+    /// The last null was written out.
+    spelt_null: bool,
     complaints: &'c mut Vec<Complaint>,
 }
 
@@ -90,15 +108,21 @@ impl Builder<'_, '_> {
             (place_of(error.marker()), format!("this is not valid YAML: {}", error.info()))
         })?;
         let place = place_of(&span.start);
-        self.count += 1;
-        if depth > MAX_DEPTH || self.count > MAX_NODES {
+        let aliased = if let Event::Alias(anchor) = &event { self.anchors.get(anchor) } else { None };
+        let (weight, deeper) = aliased.map_or((NODE_WEIGHT, 0), Node::extent);
+        self.weight += weight;
+        if depth + deeper > MAX_DEPTH || self.weight > MAX_WEIGHT {
+            let most = MAX_WEIGHT >> 20;
             return Err((
                 place,
-                format!("the file is nested deeper than {MAX_DEPTH} levels or has over {MAX_NODES} values"),
+                format!("the file is nested deeper than {MAX_DEPTH} levels, or stands for over {most} MiB"),
             ));
         }
         let (value, anchor) = match event {
-            Event::Scalar(text, ScalarStyle::Plain, anchor, _) if ["", "~", "null"].contains(&&*text) => {
+            Event::Scalar(text, ScalarStyle::Plain, anchor, _)
+                if ["", "~", "null", "Null", "NULL"].contains(&&*text) =>
+            {
+                self.spelt_null = text.len() > 1;
                 (Value::Null, anchor)
             }
             Event::Scalar(text, _, anchor, _) => {
@@ -118,7 +142,6 @@ impl Builder<'_, '_> {
                     .anchors
                     .get(&anchor)
                     .ok_or((place, "an alias cannot be inside its own anchor".into()))?;
-                self.count += node.size();
                 return Ok(Some(node.clone()));
             }
             Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd => return Ok(None),
@@ -136,13 +159,19 @@ impl Builder<'_, '_> {
     fn members(&mut self, depth: usize) -> Result<Vec<Member>, Complaint> {
         let (mut members, mut merged) = (Vec::<Member>::new(), Vec::new());
         while let Some((Node { place, value: key }, node)) = self.pair(depth)? {
+            if members.len() >= MAX_KEYS {
+                return Err((
+                    place,
+                    format!("a section may have {MAX_KEYS} keys; patterns can stand for many tables"),
+                ));
+            }
             match (key, node.value) {
                 (Value::Scalar(key), Value::Map(shared)) if key == "<<" => merged.extend(shared),
-                // To YAML, `password:secret` is a key, and messages show keys.
-                (Value::Scalar(key), Value::Null) if key.contains([':', '=']) => {
-                    let name = key.split([':', '=']).next().unwrap_or_default();
-                    self.complaints
-                        .push((place, format!("`{name}` needs a colon and a space before its value")));
+                (Value::Scalar(key), value)
+                    if let Some(reason) =
+                        stray_value(&key, place, &value, members.last().filter(|_| !self.spelt_null)) =>
+                {
+                    self.complaints.push((place, reason))
                 }
                 (Value::Scalar(key), value) => match members.iter().find(|earlier| earlier.key == key) {
                     Some(earlier) => self
@@ -164,4 +193,18 @@ impl Builder<'_, '_> {
         let Some(key) = self.node(depth)? else { return Ok(None) };
         Ok(self.node(depth)?.map(|value| (key, value)))
     }
+}
+
+/// To YAML, `password:secret` is a key, and so is what follows a comma between braces. Messages show keys.
+fn stray_value(key: &str, place: Place, value: &Value, before: Option<&Member>) -> Option<String> {
+    let (is_bare, name) = (matches!(value, Value::Null), key.split([':', '=', ' ', '\t']).next()?);
+    let ends_at_comma = |before: &&Member| {
+        is_bare && before.place.0 == place.0 && matches!(before.node.value, Value::Scalar(_))
+    };
+    if let Some(Member { key, .. }) = before.filter(ends_at_comma) {
+        return Some(format!("a name with no value follows `{key}`; quote a value that holds a comma"));
+    }
+    let has_sign = key.contains([':', '=']);
+    (if is_secret(name) && name != key { is_bare || has_sign } else { is_bare && has_sign })
+        .then(|| format!("`{name}` needs a colon and a space before its value"))
 }

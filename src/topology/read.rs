@@ -12,6 +12,8 @@ use super::node::{Complaint, Member, Node, Place, Value};
 /// Sections that may be given as just their first setting.
 pub const SHORT_FORMS: &[&str] = &["FollowUp", "ErrorFile"];
 
+const MOST_PROBLEMS: usize = 100;
+
 /// `None` if the whole is unusable.
 pub fn read<T: DeserializeOwned>(root: &Node, complaints: &mut Vec<Complaint>) -> Option<T> {
     let notes = RefCell::default();
@@ -19,6 +21,8 @@ pub fn read<T: DeserializeOwned>(root: &Node, complaints: &mut Vec<Complaint>) -
         match (Reader { node: root, path: "", notes: &notes }).with(T::deserialize) {
             Ok(settings) => break Some(settings),
             Err(_) if notes.borrow().left_out.contains(&address(root)) => break None,
+            // Each problem costs another pass.
+            Err(_) if notes.borrow().complaints.len() >= MOST_PROBLEMS => break None,
             Err(_) => {}
         }
     };

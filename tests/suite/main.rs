@@ -6,6 +6,8 @@ mod commands;
 mod dumps;
 mod error_file;
 mod formats;
+mod hostile;
+mod limits;
 mod one_at_a_time;
 mod recovery;
 mod scenario;

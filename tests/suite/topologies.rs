@@ -115,6 +115,26 @@ fn a_topology_as_people_save_it_means_the_same() {
 }
 
 #[test]
+fn a_topology_past_a_limit_is_refused_with_its_name() {
+    let filter =
+        |text: String| format!("tables: {{ items: {{ where: {} }} }}", serde_json::Value::from(text));
+    let keys = |count| String::from_iter((0..count).map(|number| format!("  t{number}: {{ store: x }}\n")));
+    for (text, cause) in [
+        (filter(format!("{}v{}", "(\")\"+".repeat(200), ")".repeat(200))), "16 levels"),
+        (filter(format!("{}true{}", "[1].all(x, ".repeat(4), ")".repeat(4))), "nested 3 deep"),
+        (filter(format!("v{}", "+1".repeat(200))), "chain of operators"),
+        (format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(5000)), "over 32 MiB"),
+        (format!("a: &a {0}{1}\nb: {0}*a{1}", "[".repeat(20), "]".repeat(20)), "32 levels"),
+        (format!("tables:\n{}", keys(10_001)), "10000 keys"),
+        (format!("tables:\n{}", keys(1000)), "tables.t99.store"),
+    ] {
+        assert_says(&check(format!("{START}{text}")).exits(2).stderr, &[cause]);
+    }
+    check(format!("{START}{}", filter(format!("v != '{}' && v != r'\\'", "(".repeat(20))))).exits(0);
+    assert_says(&check(format!("{START}errors: {{ wait: 5M }}")).exits(0).stdout, &["5m"]);
+}
+
+#[test]
 fn no_problem_shows_a_password() {
     for text in [
         "name: t\ntarget: { url: 'postgres://app:hunter2@x@localhost:port/app' }",
@@ -122,6 +142,11 @@ fn no_problem_shows_a_password() {
         "name: t\ntarget: postgres://app:hunter2@localhost/app",
         "name: t\ntarget:\n  url: postgres://app:hunter2@localhost/app\n bad: [",
         &format!("{START}source: {{ brokers: b, topics: t, kafka: {{ sasl.password:hunter2 }} }}"),
+        &format!("{START}source: {{ brokers: b, topics: t, kafka: {{ sasl.password hunter2 }} }}"),
+        &format!("{START}source: {{ brokers: b, topics: t, kafka: {{ sasl.password=hunter2: x }} }}"),
+        &format!("{START}source: {{ brokers: b, topics: t, kafka: {{ sasl.password: a,hunter2 }} }}"),
+        &format!("{START}console: {{ token hunter2 }}"),
+        "name: t\ntarget: { url: postgres://app:a,hunter2@localhost/app }",
     ] {
         let problems = check(text).exits(2).stderr;
         assert!(!problems.contains("hunter2"), "{problems}");

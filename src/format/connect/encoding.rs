@@ -318,6 +318,9 @@ fn bits(bytes: &[u8], length: Option<u32>) -> Cell {
     let all: String = bytes.iter().rev().map(|byte| format!("{byte:08b}")).collect();
     let significant = all.trim_start_matches('0');
     let padding = length.map_or(0, |length| (length as usize).saturating_sub(significant.len()));
+    if padding > crate::model::limits::BIT_ZEROS {
+        return Cell::Invalid("bits with at most 4,096 zeros left out");
+    }
     Cell::Bits(("0".repeat(padding) + significant).into())
 }
 

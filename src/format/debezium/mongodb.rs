@@ -111,6 +111,9 @@ fn changed(description: UpdateDescription) -> Result<IndexMap<String, Cell>, Unr
     let mut fields = IndexMap::<String, Vec<Patch>>::new();
     for (path, action) in cut.chain(removed).chain(set.map(|(path, value)| (path, PatchAction::Set(value)))) {
         let mut path: Vec<_> = path.split('.').map(String::from).collect();
+        if path.len() > crate::model::limits::PATH_STEPS {
+            return Err("updates a field that is nested more than 200 deep".into());
+        }
         fields.entry(path.remove(0)).or_default().push(Patch { path, action });
     }
     let whole = |patches: Vec<Patch>| match &patches[..] {

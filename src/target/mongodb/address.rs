@@ -52,6 +52,10 @@ impl Address {
             None if !options.hosts.iter().all(is_local) => {
                 options.tls = Some(Tls::Enabled(TlsOptions::default()))
             }
+            // It could otherwise discover a primary on another machine.
+            None if options.hosts.len() == 1 && options.repl_set_name.is_none() => {
+                options.direct_connection.get_or_insert(true);
+            }
             Some(Tls::Enabled(tls)) => {
                 [&mut tls.ca_file_path, &mut tls.cert_key_file_path]
                     .into_iter()

@@ -279,7 +279,12 @@ impl Target for MongoDb {
                 "on MongoDB, a follow-up is a command in JSON, such as {\"aggregate\": ...}".into(),
             ));
         };
-        let reply = self.database(&TableName::bare("")).run_command(command).await.map_err(failure)?;
+        let any = Table::new(TableName::bare(""), Vec::new(), Vec::new());
+        let reply = self
+            .database(&any.name)
+            .run_command(command)
+            .await
+            .map_err(|error| errors::refusal(error, &any))?;
         reply
             .get("writeErrors")
             .map_or(Ok(()), |_| Err(Failure::Unknown("MongoDB refuses some of its writes".into())))

@@ -45,6 +45,9 @@ impl Address {
         if options.db_name().is_none() {
             return Err("name the database, as in mysql://USER:PASSWORD@HOST/DATABASE".into());
         }
+        if options.ssl_opts().is_some() {
+            return Err("write sslmode=require in place of require_ssl".into());
+        }
         if options.socket().is_some() || tls::is_local(options.ip_or_hostname()) {
             tls.stay_local();
         }

@@ -21,6 +21,10 @@ pub fn failure(error: Error) -> Failure {
 
 pub fn describe(error: &Error) -> String {
     match error {
+        // A trigger's own message may quote a row.
+        Error::Server(server) if server.state.starts_with("45") => {
+            format!("a trigger in MySQL signals the error {}", server.code)
+        }
         Error::Server(server) => format!("MySQL says: {} ({})", server.message, server.code),
         Error::Io(cause) => format!("MySQL: {cause}"),
         other => format!("MySQL: {other}"),

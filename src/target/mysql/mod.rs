@@ -363,7 +363,8 @@ impl Target for MySql {
     /// In the session's own mode, a string in double quotes would be a name.
     async fn run_statement(&mut self, statement: &str) -> Result<()> {
         self.run("SET @own_mode = @@sql_mode, sql_mode = DEFAULT").await?;
-        let ran = self.run(statement).await;
+        let any = Table::new(TableName::bare(""), Vec::new(), Vec::new());
+        let ran = self.connection.query_drop(statement).await.map_err(|error| errors::refusal(error, &any));
         self.run("SET sql_mode = @own_mode").await.and(ran)
     }
 

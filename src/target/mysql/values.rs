@@ -31,7 +31,9 @@ pub fn write_literal(cell: &Cell, column: &Column, out: &mut String) {
         (Cell::Instant(nanos), _) => time::write_timestamp(*nanos, "", out),
         (Cell::Text(text), Type::Text { padded: true, .. }) => write_escaped(text.trim_end_matches(' '), out),
         (Cell::Text(text) | Cell::Json(text), _) => write_escaped(text, out),
-        (Cell::Array(_) | Cell::Bson(_) | Cell::Patch(_), _) => write_escaped(&cell.to_text(), out),
+        (Cell::Array(_) | Cell::Bson(_) | Cell::Patch(_) | Cell::Bits(_), _) => {
+            write_escaped(&cell.to_text(), out)
+        }
         _ => cell.write_text(out),
     }
     out.push('\'');

@@ -34,7 +34,9 @@ impl Address {
         if config.get_hosts().is_empty() {
             config.host("localhost");
         }
-        if config.get_hosts().iter().all(|host| !matches!(host, Host::Tcp(name) if !tls::is_local(name))) {
+        let is_local = |host: &Host| !matches!(host, Host::Tcp(name) if !tls::is_local(name));
+        if config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(|ip| ip.is_loopback())
+        {
             tls.stay_local();
         }
         Ok(Self { config, tls })

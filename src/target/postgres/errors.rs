@@ -49,6 +49,7 @@ pub fn refusal(error: Error, table: &Table) -> Failure {
     Fault { column: column.map(String::from), ..fault }.into()
 }
 
+/// For statements that touch rows of any table.
 pub fn deferred_refusal(error: Error) -> Failure {
     let Some(db) = error.as_db_error().filter(|db| !is_outage(db)) else { return failure(error) };
     fault(db).map_or_else(|| unknown(db), Failure::from)
@@ -62,10 +63,18 @@ fn unknown(error: &DbError) -> Failure {
 
 pub fn describe(error: &Error) -> String {
     match (error.as_db_error(), error.source()) {
+        (Some(db), _) if is_raised(db) => {
+            format!("a function in PostgreSQL raises the error {}", db.code().code())
+        }
         (Some(db), _) => format!("PostgreSQL says: {} ({})", db.message(), db.code().code()),
         (None, Some(cause)) => format!("PostgreSQL: {error}: {cause}"),
         (None, None) => format!("PostgreSQL: {error}"),
     }
+}
+
+/// By a user's function, which picks the code and may put a row into the message.
+fn is_raised(error: &DbError) -> bool {
+    error.routine() == Some("exec_stmt_raise")
 }
 
 fn is_outage(error: &DbError) -> bool {
@@ -84,11 +93,11 @@ fn fault(error: &DbError) -> Option<Fault> {
     let is_unreadable =
         error.where_().is_some_and(|context| context.starts_with("COPY ") && context.contains(", column "));
     let (class, message) = match code {
+        _ if is_raised(error) => (Class::Data, "a trigger refused the row".into()),
         // A sequence has run out, which is no row's fault.
         "2200H" => return Some(of_table()),
         // Wraparound has this code too.
         "54000" if !error.message().contains("size") && !error.message().contains("bytes") => return None,
-        _ if error.routine() == Some("exec_stmt_raise") => (Class::Data, "a trigger refused the row".into()),
         "22001" | "22003" | "54000" => (Class::Truncation, "a value is too large for the target".into()),
         "23502" => (Class::Data, "a NOT NULL column would be NULL".into()),
         "23503" | "23001" => (Class::Data, format!("the change breaks the foreign key{constraint}")),
@@ -99,7 +108,8 @@ fn fault(error: &DbError) -> Option<Fault> {
         }
         _ if code.starts_with("P0") => (Class::Data, "a trigger refused the row".into()),
         // These speak of names and privileges, never of values.
-        "0A000" | "3F000" | "42501" | "42703" | "42804" | "42809" | "42846" | "42883" | "428C9" | "42P01" => {
+        "0A000" | "3F000" | "42501" | "42601" | "42703" | "42804" | "42809" | "42846" | "42883" | "428C9"
+        | "42P01" => {
             return Some(of_table());
         }
         _ => return None,

@@ -347,7 +347,7 @@ impl Target for Postgres {
     }
 
     async fn run_statement(&mut self, statement: &str) -> Result<()> {
-        self.run(statement).await
+        self.client.batch_execute(statement).await.map_err(errors::deferred_refusal)
     }
 
     async fn scan(&mut self, query: &Query<'_>, each: &mut (dyn FnMut(Row) + Send)) -> Result<()> {

@@ -29,7 +29,10 @@ impl sql::Dialect for Dialect {
         let same = sql::pairs::<Self>(table, columns, first)
             .map(|(name, value)| format!("{name} IS {value} COLLATE BINARY"));
         let (name, same) = (sql::table_name(&table.name), list(same, " AND "));
-        (None, format!("t._rowid_ = (SELECT _rowid_ FROM {name} WHERE {same} LIMIT 1)"))
+        // A column of that name hides the row's id.
+        let is_free = |id: &&str| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(id));
+        let id = ["_rowid_", "rowid"].into_iter().find(is_free).unwrap_or("oid");
+        (None, format!("t.{id} = (SELECT {id} FROM {name} WHERE {same} LIMIT 1)"))
     }
 
     /// None has a limit, since SQLite cannot widen a type later.

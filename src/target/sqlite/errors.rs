@@ -16,6 +16,16 @@ pub fn failure(error: Error) -> Failure {
     }
 }
 
+/// A function's message may quote a row, and this goes into logs and control events.
+pub fn among_rows(error: Error) -> Failure {
+    let unquoted =
+        |said: String| said.split(['\'', '"']).next().map(|start| start.trim_end_matches([' ', ':']).into());
+    match error {
+        Error::SqliteFailure(cause, said) => failure(Error::SqliteFailure(cause, said.and_then(unquoted))),
+        other => failure(other),
+    }
+}
+
 pub fn refusal(error: Error, table: &Table) -> Failure {
     let Some(&ffi::Error { code, extended_code }) = error.sqlite_error() else { return failure(error) };
     let extended_code = extended_code.get();
@@ -29,7 +39,7 @@ pub fn refusal(error: Error, table: &Table) -> Failure {
         (ErrorCode::ConstraintViolation, _) => (Class::Data, "the row breaks a constraint"),
         (ErrorCode::TypeMismatch, _) => (Class::Data, "the target cannot take one of the values"),
         (ErrorCode::TooBig, _) => (Class::Truncation, "a value is too large for the target"),
-        _ => return failure(error),
+        _ => return among_rows(error),
     };
     let detail = error.to_string();
     let is_named = |column: &&String| detail.ends_with(&format!(": {}.{column}", table.name.name));

@@ -222,7 +222,7 @@ impl Target for Sqlite {
     }
 
     async fn run_statement(&mut self, statement: &str) -> Result<()> {
-        block_in_place(|| self.run(statement))
+        block_in_place(|| self.connection.execute_batch(statement).map_err(errors::among_rows))
     }
 
     async fn scan(&mut self, query: &Query<'_>, each: &mut (dyn FnMut(Row) + Send)) -> Result<()> {

@@ -81,11 +81,11 @@ fn long_bytes_arrive_whole_and_a_float_with_a_scale_is_never_rounded() {
         let change = |(id, length, f)| {
             Sent::change("u", "items", json!({"id": id, "b": "AAAA".repeat(length), "f": f}))
         };
-        task.run_dump(&[(1, 30_000, "1.25"), (2, 1, "12.3"), (3, 1, "1234567.89")].map(change)).exits(0);
+        task.run_dump(&[(1, 30_000, 1.25), (2, 1, 12.3), (3, 1, 1234567.89)].map(change)).exits(0);
+        assert_eq!(faults(&task), ["items {id:3} truncation f"]);
         assert_eq!(
             database.query("SELECT length(b), f FROM items WHERE id < 3 ORDER BY id"),
             [["90000", "1.25"], ["3", "12.30"]]
         );
-        assert_eq!(faults(&task), ["items {id:3} truncation f"]);
     }
 }

@@ -126,7 +126,7 @@ fn a_child_tables_snapshot_falls_behind_instead_of_filling_the_ledger() {
     let _member = rig.start(&[]);
     rig.send((0..25_000).map(|id| line(id, id % 100)).map(read("true")));
     wait_for_waiting(&mut rig, 10_000);
-    eventually("the rest stays in Kafka", || rig.task.call("status").stdout.contains("Lag: 0."));
+    eventually("the rest stays in Kafka", || rig.task.status()["partitions"][0]["offset"] == 25_000);
     std::thread::sleep(Duration::from_secs(3));
     assert_eq!(
         (rig.task.status()["tables"]["lines"]["state"].as_str(), rig.database.count("sluicegate_parked")),

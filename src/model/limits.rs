@@ -1,0 +1,12 @@
+//! How far input may go. `docs/guarantees.md` states these.
+
+pub const RECORD_BYTES: usize = 128 << 20;
+/// Escapes and base64 make a line longer than its record.
+pub const DUMP_LINE_BYTES: usize = 2 * RECORD_BYTES;
+pub const COLUMNS: usize = 10_000;
+/// The zeros that an exponent or a scale adds to a number. A few bytes must not become a great many.
+pub const DECIMAL_ZEROS: usize = 1000;
+/// The same for the zeros that a bit string leaves out.
+pub const BIT_ZEROS: usize = 4096;
+/// Of a path in MongoDB's update description. MongoDB itself nests no deeper.
+pub const PATH_STEPS: usize = 200;
