@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -15,6 +16,8 @@ use crate::model::Failure;
 use crate::pipeline::letters;
 use crate::target::Target;
 
+/// Longer than the steps' own timeouts together. Closing a client has none, and the next producer fences a stuck one.
+const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_BYTES: usize = 4 << 20;
 /// Even a letter with nothing but our own headers has been refused after this many tries.
 const MOST_SHORTENINGS: u32 = 2;
@@ -61,7 +64,9 @@ impl Publisher {
 
     /// Publishes the oldest messages.
     pub async fn publish(&mut self, target: &mut dyn Target) -> Result<Published> {
-        let outcome = self.try_publish(target).await;
+        let stuck =
+            |_| Err(Failure::Outage(format!("publishing has not moved for {} s", PATIENCE.as_secs())));
+        let outcome = tokio::time::timeout(PATIENCE, self.try_publish(target)).await.unwrap_or_else(stuck);
         if outcome.is_err() {
             self.close();
             self.existing_topics.clear();

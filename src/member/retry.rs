@@ -57,7 +57,10 @@ impl Retry {
     pub async fn note<T>(&mut self, outcome: Result<T, Failure>) -> Option<T> {
         match &outcome {
             Ok(_) => self.succeeded(),
-            Err(Failure::Stale) => tokio::time::sleep(FIRST_PAUSE).await,
+            Err(Failure::Stale) if self.stales < QUIET_STALE_TRIES => {
+                self.stales += 1;
+                tokio::time::sleep(FIRST_PAUSE).await
+            }
             Err(failure) => self.back_off(failure).await,
         }
         outcome.ok()

@@ -43,7 +43,7 @@ install_packages() {
 
 # Debian has neither MySQL nor MongoDB, and its Compose is an old one.
 install_from_conda() {
-  conda_bin="$PWD/target/servers/bin"
+  local conda_bin="$PWD/target/servers/bin"
   if [ ! -x "$conda_bin/mysqld" ] || [ ! -x "$conda_bin/mongod" ] || [ ! -x "$conda_bin/docker-compose" ]; then
     local tool
     if ! tool=$(command -v micromamba || command -v mamba || command -v conda); then

@@ -4,6 +4,7 @@ mod captures;
 mod console;
 mod dead_letters;
 mod deployment;
+mod faults;
 mod fencing;
 mod group_policy;
 mod live_debezium;

@@ -18,6 +18,10 @@ pub trait Database {
     /// What a scenario may say that it `needs`.
     fn abilities(&self) -> &'static [&'static str];
 
+    /// After its server has been down.
+    #[cfg(feature = "servers")]
+    fn reconnect(&mut self) {}
+
     /// Replaces any table of that name.
     fn create(&mut self, table: &TableSpec);
 

@@ -22,6 +22,9 @@ pub struct Task {
     pub name: String,
     pub folder: TempDir,
     pub url: String,
+    /// For the environment of its members.
+    #[cfg(feature = "servers")]
+    pub variables: Vec<(&'static str, PathBuf)>,
     connector: Option<Arc<dyn Connector>>,
 }
 
@@ -64,7 +67,14 @@ impl Task {
     }
 
     pub fn at(url: String, settings: &str) -> Self {
-        let task = Self { name: unique_name(), folder: tempfile::tempdir().unwrap(), url, connector: None };
+        let task = Self {
+            name: unique_name(),
+            folder: tempfile::tempdir().unwrap(),
+            url,
+            connector: None,
+            #[cfg(feature = "servers")]
+            variables: Vec::new(),
+        };
         task.configure(settings);
         task
     }

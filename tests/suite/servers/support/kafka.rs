@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use rdkafka::admin::{
@@ -17,7 +17,9 @@ use crate::support::records::Sent;
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Received {
+    pub offset: i64,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Vec<(String, String)>,
@@ -50,6 +52,8 @@ fn consumer(group: &str) -> BaseConsumer {
         .set("group.id", group)
         .set("enable.partition.eof", "true")
         .set("enable.auto.commit", "false")
+        .set("fetch.queue.backoff.ms", "10")
+        .set("fetch.wait.max.ms", "50")
         .create()
         .unwrap()
 }
@@ -119,24 +123,42 @@ pub fn send(producer: &BaseProducer, records: impl IntoIterator<Item = Sent>) {
 
 /// Partition 0, as a `read_committed` consumer sees it.
 pub fn read(topic: &str) -> Vec<Received> {
-    let consumer = consumer("tests");
-    consumer.assign(&offsets(topic, 0, Offset::Beginning)).unwrap();
     let mut received = Vec::new();
+    read_each(topic, 0, |record| received.push(record));
+    received
+}
+
+pub fn read_each(topic: &str, partition: i32, mut each: impl FnMut(Received)) {
+    let consumer = consumer("tests");
+    consumer.assign(&offsets(topic, partition, Offset::Beginning)).unwrap();
     loop {
         let message = match consumer.poll(TIMEOUT).expect("the topic can be read") {
-            Err(KafkaError::PartitionEOF(_)) => return received,
+            Err(KafkaError::PartitionEOF(_)) => return,
             message => message.unwrap(),
         };
         let header = |header: Header<&[u8]>| {
             (header.key.into(), String::from_utf8_lossy(header.value.unwrap_or_default()).into())
         };
         let headers = message.headers().iter().flat_map(|headers| headers.iter().map(header)).collect();
-        received.push(Received {
+        each(Received {
+            offset: message.offset(),
             key: message.key().map(Vec::from),
             value: message.payload().map(Vec::from),
             headers,
         });
     }
+}
+
+/// Its state and its members' ids.
+pub fn group(name: &str) -> Option<(String, BTreeSet<String>)> {
+    let list = consumer("tests").fetch_group_list(Some(name), TIMEOUT).ok()?;
+    let group = list.groups().first()?;
+    Some((group.state().into(), group.members().iter().map(|member| member.id().into()).collect()))
+}
+
+/// `None` while the broker cannot tell.
+pub fn end(topic: &str, partition: i32) -> Option<i64> {
+    consumer("tests").fetch_watermarks(topic, partition, Duration::from_secs(2)).ok().map(|(_, end)| end)
 }
 
 pub fn commit(group: &str, topic: &str, offset: i64) {

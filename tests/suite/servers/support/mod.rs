@@ -1,8 +1,10 @@
 pub mod browser;
 pub mod connect;
+pub mod full_disk;
 pub mod kafka;
 pub mod mongodb;
 pub mod mysql;
+pub mod own;
 pub mod pgbouncer;
 pub mod postgres;
 pub mod proxy;
@@ -14,7 +16,9 @@ use std::time::{Duration, Instant};
 static MACHINE: RwLock<()> = RwLock::new(());
 
 pub fn server(variable: &str) -> String {
-    std::env::var(variable)
+    own::address(variable)
+        .ok_or(())
+        .or_else(|()| std::env::var(variable))
         .unwrap_or_else(|_| panic!("{variable} names no server: run the tests with tests/run"))
 }
 
@@ -38,6 +42,11 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(90), "it never came true that {what}");
         std::thread::sleep(Duration::from_millis(50).min(began.elapsed()));
     }
+}
+
+pub fn signal(process: u32, name: &str) {
+    let kill = format!("kill -{name} {process}");
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
 pub fn http() -> reqwest::blocking::Client {

@@ -104,6 +104,11 @@ impl Database for MySql {
         &["ddl", "widening", "refuses-nulls", "mysql", "stores-nul", "generated-columns", "foreign-keys"]
     }
 
+    fn reconnect(&mut self) {
+        let mut other = self.again();
+        std::mem::swap(&mut self.connection, &mut other.connection);
+    }
+
     fn create(&mut self, table: &TableSpec) {
         let is_indexed = table.columns.iter().any(|c| {
             c.kind == "text" && (c.has("key") || c.has("unique") || c.value_of("default").is_some())

@@ -123,6 +123,10 @@ impl Database for Postgres {
         ]
     }
 
+    fn reconnect(&mut self) {
+        self.client = self.session();
+    }
+
     fn create(&mut self, table: &TableSpec) {
         self.execute(&format!(
             "DROP TABLE IF EXISTS {} CASCADE; {}",

@@ -1,58 +1,114 @@
-//! A proxy on loopback in front of the tests' PostgreSQL, which can go down or lose a commit's reply.
+//! A proxy on loopback in front of one of the tests' servers, which can go down or spring a trap on a request.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+
+/// A request to wait for. Its connection then goes silent.
+#[derive(Clone, Copy, Debug)]
+pub struct Trap {
+    pub request: Request,
+    /// Whether the server gets it, so that only the reply is lost.
+    pub arrives: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Request {
+    /// Of a transaction that has sent this text.
+    Commit(&'static str),
+    /// Kafka's, by the number of its API.
+    Api(u16),
+}
 
 #[derive(Default)]
 pub struct Proxy {
     pub is_down: AtomicBool,
-    /// The next commit of inserted events takes effect, and its reply never comes.
-    pub loses_next_reply: AtomicBool,
-    pub lost_replies: AtomicUsize,
+    trap: Mutex<Option<Trap>>,
+    /// The port of the client that the trap has caught.
+    caught: Mutex<Option<u16>>,
     connections: Mutex<Vec<TcpStream>>,
 }
 
 impl Proxy {
     /// Also returns the URL that leads through it.
     pub fn start(url: &str) -> (Arc<Self>, String) {
-        let server = url.rsplit_once('@').unwrap().1.split('/').next().unwrap().to_owned();
-        let (listener, proxy) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Self::default()));
-        let (url, shared) =
-            (url.replace(&server, &listener.local_addr().unwrap().to_string()), proxy.clone());
+        let (port, listener) =
+            (url::Url::parse(url).unwrap().port().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let url = url.replace(&format!(":{port}"), &format!(":{}", listener.local_addr().unwrap().port()));
+        (Self::between(listener, port), url)
+    }
+
+    pub fn between(listener: TcpListener, port: u16) -> Arc<Self> {
+        let proxy = Arc::new(Self::default());
+        let shared = proxy.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().filter(|_| !shared.is_down.load(SeqCst)) {
-                shared.clone().relay(client, TcpStream::connect(&server).unwrap());
+                _ = TcpStream::connect(("127.0.0.1", port))
+                    .and_then(|server| shared.clone().relay(client, server));
             }
         });
-        (proxy, url)
+        proxy
     }
 
-    pub fn cut_connections(&self) {
-        self.connections.lock().unwrap().drain(..).for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+    pub fn set(&self, trap: Trap) {
+        (*self.caught.lock().unwrap(), *self.trap.lock().unwrap()) = (None, Some(trap));
     }
 
-    fn relay(self: Arc<Self>, client: TcpStream, server: TcpStream) {
-        let copy = |stream: &TcpStream| stream.set_nodelay(true).and_then(|()| stream.try_clone()).unwrap();
-        self.connections.lock().unwrap().push(copy(&client));
-        let (is_muted, mut has_events) = (Arc::new(AtomicBool::new(false)), false);
+    /// The next commit of inserted events takes effect, and its reply never comes.
+    pub fn lose_next_reply(&self) {
+        self.set(Trap { request: Request::Commit("COPY \"events\""), arrives: true });
+    }
+
+    pub fn caught(&self) -> Option<u16> {
+        *self.caught.lock().unwrap()
+    }
+
+    /// How many there were.
+    pub fn cut_connections(&self) -> usize {
+        self.connections
+            .lock()
+            .unwrap()
+            .drain(..)
+            .filter(|stream| stream.shutdown(Shutdown::Both).is_ok())
+            .count()
+    }
+
+    fn relay(self: Arc<Self>, client: TcpStream, server: TcpStream) -> std::io::Result<()> {
+        let copy = |stream: &TcpStream| stream.set_nodelay(true).and_then(|()| stream.try_clone());
+        let (port, mut connections) = (client.peer_addr()?.port(), self.connections.lock().unwrap());
+        connections.retain(|stream| stream.peer_addr().is_ok());
+        connections.push(copy(&client)?);
+        drop(connections);
+        let (is_muted, mut has_text) = (Arc::new(AtomicBool::new(false)), false);
         let (mutes, proxy) = (is_muted.clone(), self.clone());
-        pump(copy(&client), copy(&server), move |request| {
-            let holds = |text: &str| memchr::memmem::find(request, text.as_bytes()).is_some();
-            has_events |= holds("COPY \"events\"");
-            if holds("COMMIT\0")
-                && std::mem::take(&mut has_events)
-                && proxy.loses_next_reply.swap(false, SeqCst)
-            {
-                mutes.store(true, SeqCst);
+        pump(copy(&client)?, copy(&server)?, move |bytes| {
+            let holds = |text: &str| memchr::memmem::find(bytes, text.as_bytes()).is_some();
+            let springs = |trap: &mut Trap| match trap.request {
+                Request::Commit(text) => {
+                    has_text |= holds(text);
+                    has_text && (holds("COMMIT") || holds("commitTransaction"))
+                }
+                Request::Api(number) => {
+                    bytes.get(..2) == Some(&[0, 0]) && bytes.get(4..6) == Some(&number.to_be_bytes())
+                }
+            };
+            if mutes.load(SeqCst) {
+                return false;
             }
-            true
+            let Some(trap) = proxy.trap.lock().unwrap().take_if(springs) else { return true };
+            mutes.store(true, SeqCst);
+            *proxy.caught.lock().unwrap() = (!trap.arrives).then_some(port);
+            trap.arrives
         });
+        let mut has_told = false;
         pump(server, client, move |_| {
-            self.lost_replies.fetch_add(is_muted.load(SeqCst).into(), SeqCst);
-            !is_muted.load(SeqCst)
+            if is_muted.load(SeqCst) && !std::mem::replace(&mut has_told, true) {
+                *self.caught.lock().unwrap() = Some(port);
+            }
+            !has_told
         });
+        Ok(())
     }
 }
 

@@ -141,6 +141,7 @@ impl Member {
         command
             .current_dir(&task.folder)
             .args(arguments)
+            .envs(task.variables.clone())
             .stdin(Stdio::piped())
             .stdout(file.try_clone().unwrap());
         Self { process: command.stderr(file).spawn().unwrap(), log }
@@ -175,8 +176,17 @@ impl Member {
     }
 
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.process.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        super::signal(self.id(), name);
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn resident_mib(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let kib = status.split_once("VmRSS:").and_then(|(_, rest)| rest.split_whitespace().next());
+        kib.map_or(0, |kib| kib.parse::<usize>().unwrap() / 1024)
     }
 
     pub fn is_alive(&mut self) -> bool {

@@ -1,0 +1,196 @@
+//! A broker, a target and three members of the run's own, with a supervisor that starts members again.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::workload;
+use crate::servers::support::full_disk::Disk;
+use crate::servers::support::kafka;
+use crate::servers::support::mongodb::MongoDb;
+use crate::servers::support::mysql::{MARIADB, MYSQL, MySql};
+use crate::servers::support::own::{OwnServer, quiet_port};
+use crate::servers::support::postgres::Postgres;
+use crate::servers::support::proxy::Proxy;
+use crate::servers::support::rig::Member;
+use crate::support::database::Database;
+use crate::support::sqlite::Sqlite;
+use crate::support::task::Task;
+
+pub const DEAD_LETTERS: [&str; 2] = ["dlq", "dlq.opaque"];
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub struct Site {
+    /// The first is the elder, which is never killed, so that its memory can be followed.
+    pub members: Vec<Member>,
+    pub database: Box<dyn Database>,
+    /// None for SQLite.
+    pub server: Option<(OwnServer, Arc<Proxy>)>,
+    pub broker: (OwnServer, Arc<Proxy>),
+    /// The members'.
+    pub disk: Disk,
+    pub task: Task,
+    /// For each dead-letter topic, the offsets that were written while a restore or a reload went on.
+    pub rewinds: Vec<[Range<i64>; 2]>,
+}
+
+impl Site {
+    pub fn new(target: &'static str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let broker = OwnServer::kafka(address.port());
+        let broker_proxy = Proxy::between(listener, broker.ports[3]);
+        let server = (target != "sqlite").then(|| OwnServer::new(target, vec![quiet_port()]));
+        let mut database: Box<dyn Database> = match target {
+            "postgres" => Box::new(Postgres::new()),
+            "mysql" => Box::new(MySql::new(MYSQL)),
+            "mariadb" => Box::new(MySql::new(MARIADB)),
+            "mongodb" => Box::new(MongoDb::new()),
+            _ => Box::new(Sqlite::new()),
+        };
+        workload::tables().iter().for_each(|table| database.create(table));
+        let mut task = Task::new(&*database, "");
+        let server = server.map(|server| {
+            let proxy;
+            (proxy, task.url) = Proxy::start(&task.url);
+            (server, proxy)
+        });
+        let (name, disk) = (&task.name, Disk::new(task.folder.path()));
+        let session = "session.timeout.ms: 3000, heartbeat.interval.ms: 500";
+        task.configure(&format!("source: {{ brokers: '{address}', topics: ['^{name}\\.cdc'], kafka: {{ {session} }} }}\nstate_dir: state"));
+        task.variables = disk.variables().into();
+        Self {
+            members: Vec::new(),
+            database,
+            server,
+            broker: (broker, broker_proxy),
+            disk,
+            task,
+            rewinds: Vec::new(),
+        }
+    }
+
+    /// The first name leads, and only the leader publishes. The elder's is the last, so that publishers can be killed.
+    pub fn begin(&mut self) {
+        let folder = self.task.path("state").join(&self.task.name).join("member-1");
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join("name"), "member-ffffffff").unwrap();
+        for _ in 0..3 {
+            self.members.push(self.member());
+            self.members[self.members.len() - 1].wait_for_log("reading");
+        }
+    }
+
+    fn member(&self) -> Member {
+        Member::start(&self.task, &["--on-stop", "wait"])
+    }
+
+    pub fn elder(&self) -> &Member {
+        &self.members[0]
+    }
+
+    /// `meanwhile` is given the member's name.
+    pub fn kill(&mut self, index: usize, meanwhile: impl FnOnce(&Self, &str)) {
+        let line = self.members[index].wait_for_log("starts");
+        self.members[index].signal("KILL");
+        while self.members[index].is_alive() {}
+        meanwhile(self, line.split(' ').find(|word| word.starts_with("member-")).unwrap());
+        self.replace(index);
+    }
+
+    fn replace(&mut self, index: usize) {
+        assert!(!self.members[index].log().contains("panicked at src/"));
+        self.members[index] = self.member();
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self, what: &str, mut is_so: impl FnMut(&mut Self) -> bool) {
+        let began = Instant::now();
+        while !is_so(self) {
+            assert!(
+                began.elapsed() < PATIENCE,
+                "it never came true that {what}: {}",
+                self.task.call("status").stdout
+            );
+            assert!(self.members[0].is_alive(), "the elder has ended");
+            for index in 1..self.members.len() {
+                if !self.members[index].is_alive() {
+                    println!(
+                        "a member has ended: {}",
+                        self.members[index].log().lines().last().unwrap_or_default()
+                    );
+                    self.replace(index);
+                }
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// No fault is a reason to halt anything.
+    fn status(&self) -> Value {
+        let status: Value = serde_json::from_str(&self.task.call("status --json").stdout).unwrap_or_default();
+        let mut tables = status["tables"].as_object().into_iter().flat_map(|tables| tables.values());
+        assert!(status["stop"].is_null() && tables.all(|table| table["state"] != "suspended"), "{status:#}");
+        status
+    }
+
+    fn positions(&self) -> BTreeMap<String, i64> {
+        let position =
+            |of: &Value| (format!("{}:{}", of["topic"], of["partition"]), of["offset"].as_i64().unwrap());
+        self.status()["partitions"].as_array().into_iter().flatten().map(position).collect()
+    }
+
+    /// On every partition.
+    pub fn wait_for_progress(&mut self) {
+        let mut before = BTreeMap::new();
+        self.wait("every partition moves", |site| {
+            let now = site.positions();
+            let has_moved = |(partition, offset): (&String, &i64)| {
+                offset > before.entry(partition.clone()).or_insert(*offset)
+            };
+            !now.is_empty() && now.iter().map(has_moved).filter(|has_moved| *has_moved).count() == now.len()
+        });
+    }
+
+    pub fn settle(&mut self) {
+        self.wait("all is applied and published", |site| {
+            let status = site.status();
+            let (partitions, tables) = (status["partitions"].as_array(), status["tables"].as_object());
+            status["state"] == "running"
+                && status["unpublished"] == 0
+                && partitions.is_some_and(|all| all.iter().all(|partition| partition["lag"] == 0))
+                && tables.is_some_and(|all| all.values().all(|table| table["waiting"] == 0))
+        });
+        self.members.drain(..).for_each(Member::shut_down);
+        self.task.call("run --until-idle").exits(0);
+    }
+
+    /// Letters from before it may come again. Its window ends when none from before it can be on its way.
+    pub fn rewind(&mut self, work: impl FnOnce(&mut Self)) {
+        let ends = |site: &Self| {
+            DEAD_LETTERS.map(|topic| kafka::end(&format!("{}.{topic}", site.task.name), 0).unwrap_or(0))
+        };
+        let starts = ends(self);
+        work(self);
+        self.wait_for_progress();
+        self.wait("the outbox is empty", |site| {
+            site.status()["unpublished"].as_u64().is_some_and(|count| count == 0)
+        });
+        let ends = ends(self);
+        self.rewinds.push([0, 1].map(|topic| starts[topic]..ends[topic]));
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.members.clear();
+        // The database would clean up on a server that is thrown away, and may be down.
+        if self.server.is_some() {
+            std::mem::forget(std::mem::replace(&mut self.database, Box::new(Sqlite::new())));
+        }
+    }
+}
