@@ -92,9 +92,9 @@ impl Tail {
                 self.has_met_an_end = true;
                 return Ok(Polled::Nothing);
             }
-            // librdkafka reconnects by itself.
+            // librdkafka reconnects by itself. It also looks for the group's coordinator, which reading does not need.
             Some(Err(KafkaError::MessageConsumption(
-                BrokerTransportFailure | AllBrokersDown | Resolve | OperationTimedOut,
+                BrokerTransportFailure | AllBrokersDown | Resolve | OperationTimedOut | GroupAuthorizationFailed,
             ))) => {
                 self.consumer.context().forget_trouble();
                 return Ok(Polled::Nothing);
