@@ -1,8 +1,8 @@
 //! Every metric, in one place.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -10,9 +10,13 @@ use prometheus::{
     exponential_buckets,
 };
 
+use crate::model::limits::TABLES;
+
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
+    /// Those that have a label.
+    tables: Arc<Mutex<BTreeSet<String>>>,
     pub has_joined: Arc<AtomicBool>,
     pub records: IntCounterVec,
     pub errors: IntCounterVec,
@@ -57,6 +61,7 @@ impl Default for Metrics {
             )
         };
         Self {
+            tables: Arc::default(),
             has_joined: Arc::default(),
             records: counters(
                 "records_total",
@@ -102,6 +107,12 @@ impl Default for Metrics {
 }
 
 impl Metrics {
+    /// Names come from records, so past a limit they share the label of records with no table.
+    pub fn label<'a>(&self, table: &'a str) -> &'a str {
+        let mut known = self.tables.lock().expect("never poisoned");
+        if known.contains(table) || (known.len() < TABLES && known.insert(table.into())) { table } else { "" }
+    }
+
     /// This process's records by one of their labels.
     pub fn records_by(&self, label: &str) -> BTreeMap<String, u64> {
         let mut totals = BTreeMap::new();

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::job::{Item, Work};
+use super::names::Listing;
 use super::route::{NOWHERE, Route, Router, TABLE_IN_KEY};
 use crate::apply::route::Destination;
 use crate::apply::{Outcome, Store};
@@ -31,7 +32,10 @@ pub async fn extend(router: &mut Router, target: &mut dyn Target, items: &mut [I
         };
         let altered = match altered {
             // No other member has made it meanwhile.
-            Err(Failure::Stale) if !destination.exists() && !is_listed(target, destination).await? => {
+            Err(Failure::Stale)
+                if !destination.exists()
+                    && Listing::read(target).await?.may_create(&destination.table.name) =>
+            {
                 refuse("something that is no table has that name")
             }
             other => other,
@@ -60,12 +64,6 @@ pub async fn extend(router: &mut Router, target: &mut dyn Target, items: &mut [I
         has_changed = true;
     }
     Ok(has_changed)
-}
-
-async fn is_listed(target: &mut dyn Target, destination: &Destination) -> Result<bool> {
-    let wanted = destination.table.name.name.to_lowercase();
-    let wanted = &wanted[..wanted.floor_char_boundary(target.capabilities().max_name_bytes)];
-    Ok(target.list_tables().await?.iter().any(|table| table.name.to_lowercase() == wanted))
 }
 
 pub fn is_due(router: &Router, items: &[Item]) -> bool {

@@ -51,6 +51,7 @@ pub use trace::StepImage;
 use crate::apply::strangers::Strangers;
 use crate::format::Decoder;
 use crate::ledger::{KnownRoute, Ledger, Parked, Sieve, Writer};
+use crate::model::limits::TABLES;
 use crate::model::{Class, Entry, Failure, Table};
 use crate::target::{Result, Target};
 use books::Books;
@@ -149,6 +150,9 @@ impl Applier {
         input: Input<'_>,
         scene: &Scene<'_>,
     ) -> Result<Report> {
+        if scene.held.len() > TABLES {
+            return Err(route::too_many_tables());
+        }
         let mut is_fresh = false;
         self.router.take_if(|router| router.most_fields() > MOST_FIELDS);
         for _ in 0..MOST_ROUNDS {

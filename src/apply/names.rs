@@ -2,7 +2,7 @@
 
 use super::Rulebook;
 use crate::model::{Fault, SourceTable, Table, TableName};
-use crate::target::Capabilities;
+use crate::target::{Capabilities, Target};
 
 pub enum Miss {
     Unknown,
@@ -44,6 +44,10 @@ pub struct Listing {
 }
 
 impl Listing {
+    pub async fn read(target: &mut dyn Target) -> crate::target::Result<Self> {
+        Ok(Self { tables: target.list_tables().await?, capabilities: target.capabilities().clone() })
+    }
+
     /// The table that a source table's records go to. Where there is none, the name that it would have.
     pub fn table_for(
         &self,

@@ -138,6 +138,15 @@ impl Rulebook {
         self.task_policy().on_bad_transaction == BadTransaction::RejectAll
     }
 
+    /// Members then need each other's counts of errors at once.
+    pub fn has_thresholds(&self) -> bool {
+        self.policies().any(|policy| {
+            policy.escalate_data.is_some()
+                || policy.escalate_conflicts.is_some()
+                || policy.stop_after.is_some()
+        })
+    }
+
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         self.tables.iter().chain([&self.unlisted]).map(|rules| rules.policy())
     }

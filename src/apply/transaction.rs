@@ -98,11 +98,14 @@ fn lost() -> Failure {
 }
 
 async fn write(target: &mut dyn Target, plan: &mut Plan, job: &Job<'_>) -> Result<Vec<(usize, Box<Fault>)>> {
-    let mut uneven = Vec::new();
-    for Statement { destination: index, write, rows, may_affect_more } in plan.statements(job.destinations) {
-        let destination = &job.destinations[index];
+    let (mut uneven, statements) = (Vec::new(), plan.statements(job.destinations));
+    let has_children = |statement: &Statement| !job.destinations[statement.destination].children.is_empty();
+    let is_guarded =
+        |statement: &Statement| matches!(statement.write, Write::Delete(_)) && has_children(statement);
+    for run in statements.chunk_by(|_, next| !is_guarded(next)) {
+        let (index, destination) = (run[0].destination, &job.destinations[run[0].destination]);
         // Only now have the plan's own deletes of children been made.
-        if matches!(write, Write::Delete(_)) && !destination.children.is_empty() {
+        if is_guarded(&run[0]) {
             let deleted =
                 plan.nets.iter().filter(|net| net.destination == index && net.existed && net.deleted);
             let patient = deleted.filter(|net| {
@@ -116,18 +119,24 @@ async fn write(target: &mut dyn Target, plan: &mut Plan, job: &Job<'_>) -> Resul
             if !early.is_empty() {
                 return Ok(early);
             }
-        } else if matches!(write, Write::DeleteAll) {
+        } else if matches!(run[0].write, Write::DeleteAll) {
             refuse_cascade(target, destination).await?;
         }
-        let affected = target.write(&destination.table, &write).await?;
-        if affected < rows || (affected > rows && !may_affect_more) {
-            let message = format!(
-                "the target changed {affected} rows instead of {rows}; look for a trigger, a rule or row security \
-                 that skips the row, or for an identity column whose value differs"
-            );
-            return Err(Fault::new(Class::Data, Step::Write, ROWS_AFFECTED, message).into());
+        let writes =
+            Vec::from_iter(run.iter().map(|one| (&job.destinations[one.destination].table, &one.write)));
+        for (affected, Statement { destination, rows, may_affect_more, .. }) in
+            target.write_each(&writes).await.into_iter().zip(run)
+        {
+            let (affected, rows) = (affected?, *rows);
+            if affected < rows || (affected > rows && !may_affect_more) {
+                let message = format!(
+                    "the target changed {affected} rows instead of {rows}; look for a trigger, a rule or row security \
+                     that skips the row, or for an identity column whose value differs"
+                );
+                return Err(Fault::new(Class::Data, Step::Write, ROWS_AFFECTED, message).into());
+            }
+            uneven.extend((affected > rows && rows > 0).then_some(*destination));
         }
-        uneven.extend((affected > rows && rows > 0).then_some(index));
     }
     plan.uneven.extend(uneven);
     Ok(Vec::new())

@@ -16,7 +16,7 @@ use crate::model::Failure;
 use crate::pipeline::letters;
 use crate::target::Target;
 
-/// Longer than the steps' own timeouts together. Closing a client has none, and the next producer fences a stuck one.
+/// For whatever has no timeout of its own. The next producer fences one that is stuck.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_BYTES: usize = 4 << 20;
 /// Even a letter with nothing but our own headers has been refused after this many tries.
@@ -97,9 +97,13 @@ impl Publisher {
             (messages.len(), messages.iter().map(Message::size).sum::<usize>(), messages[0].topic.clone());
         let (post, text) =
             (self.post.take().expect("opened above"), serde_json::to_string(&receipt).expect("plain data"));
-        match blocking(move || post.send(&messages, &text).map(|()| post)).await {
-            Ok(post) => {
-                self.post = Some(post);
+        let (sent, post) = blocking(move || (post.send(&messages, &text), post)).await;
+        self.post = Some(post);
+        if sent.is_err() {
+            self.close();
+        }
+        match sent {
+            Ok(()) => {
                 (self.max_bytes, self.shortenings) = (MOST_BYTES.min(2 * self.max_bytes.max(bytes)), 0);
                 self.ledger.acknowledge(target, self.lane, &receipt).await?;
                 if self

@@ -9,11 +9,14 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::envelope::{Envelope, Result, Rows, overlaid};
-use super::json::{Members, Text};
-use super::recall;
+use super::json::{List, Members, Text, paid_for};
+use super::{allowance, recall};
 use crate::model::{Binary, Cell, Change, Literals, Operation};
 
 pub struct Canal;
+
+/// What a row takes beside its cells.
+const ROW_BYTES: usize = 1024;
 
 static TYPES: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#"sqlType":{"#));
 
@@ -27,10 +30,10 @@ struct Message<'a> {
     is_ddl: bool,
     /// In milliseconds.
     es: Option<i64>,
-    pk_names: Option<Vec<Text<'a>>>,
+    pk_names: Option<List<Text<'a>, { size_of::<Cell>() }>>,
     mysql_type: Option<&'a RawValue>,
-    data: Option<Vec<Members<'a>>>,
-    old: Option<Vec<Option<Members<'a>>>>,
+    data: Option<List<Members<'a>, ROW_BYTES>>,
+    old: Option<List<Option<Members<'a>>, ROW_BYTES>>,
 }
 
 impl Envelope for Canal {
@@ -38,8 +41,8 @@ impl Envelope for Canal {
     const LITERALS: Literals = Literals { binary: Some(Binary::Latin1), is_utc: false, has_sets: false };
 
     /// The columns' types are half of a message.
-    fn shortened(text: ByteString, seen: &mut Vec<String>) -> ByteString {
-        let (mut short, mut rest) = (String::with_capacity(text.len()), &*text);
+    fn shortened(text: &ByteString, seen: &mut Vec<String>) -> Option<ByteString> {
+        let (mut short, mut rest) = (String::with_capacity(text.len()), &**text);
         // Quotes in a value are escaped, so this is `mysqlType` or `sqlType`.
         while let Some(at) = TYPES.find(rest.as_bytes()) {
             let (before, types) = rest.split_at(at + TYPES.needle().len() - 1);
@@ -59,7 +62,7 @@ impl Envelope for Canal {
             short.extend([before, "null"]);
             rest = &types[known.len()..];
         }
-        (short + rest).into()
+        Some((short + rest).into())
     }
 
     fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
@@ -69,20 +72,25 @@ impl Envelope for Canal {
             "INSERT" => (Operation::Insert, data),
             "UPDATE" => (Operation::Update, data),
             "DELETE" => (Operation::Delete, data),
-            "TRUNCATE" => (Operation::Truncate, Some(vec![Members(Vec::new())])),
+            "TRUNCATE" => (Operation::Truncate, Some(List(vec![Members(Vec::new())]))),
             other if is_ddl || ["TIDB_WATERMARK", "QUERY"].contains(&other) => return Ok(()),
             _ => return Err("has a `type` that Canal does not".into()),
         };
-        let (table, key, old) =
-            (rows.table(&database.0, "", &table.0)?, pk_names.unwrap_or_default(), old.unwrap_or_default());
+        let table = rows.table(&database.0, "", &table.0)?;
+        let (key, old) =
+            (pk_names.map_or(Vec::new(), |names| names.0), old.map_or(Vec::new(), |rows| rows.0));
         let types: HashMap<String, String> =
             mysql_type.map(|types| serde_json::from_str(types.get())).transpose()?.unwrap_or_default();
-        for (index, row) in data.ok_or("has no `data`")?.iter().enumerate() {
+        for (index, row) in data.ok_or("has no `data`")?.0.iter().enumerate() {
             let mut image = |members: &Members| {
-                let spell = |field: usize, cell| {
-                    types.get(&*members.0[field].0.0).into_iter().fold(cell, |cell, kind| spelt(cell, kind))
+                let spell = |field: usize, cell| match types.get(&*members.0[field].0.0) {
+                    Some(kind) => paid_for(spelt(cell, kind)),
+                    None => cell,
                 };
-                rows.image_with(members, Cell::Absent, spell).map(Some)
+                match types.is_empty() {
+                    true => rows.image(members, Cell::Absent).map(Some),
+                    false => rows.image_with(members, Cell::Absent, spell).map(Some),
+                }
             };
             let images = match (operation, old.get(index)) {
                 (Operation::Truncate, _) => [None, None],
@@ -90,6 +98,9 @@ impl Envelope for Canal {
                 (Operation::Update, Some(Some(old))) => [image(&overlaid(row, old))?, image(row)?],
                 _ => [None, image(row)?],
             };
+            allowance::spend(key.len().saturating_sub(1) * size_of::<Cell>())
+                .then_some(())
+                .ok_or("has too many keys")?;
             let change = rows.change(table.clone(), operation, images, &key)?;
             changes.push(rows.stamped(change, || (es, None)));
         }

@@ -8,7 +8,7 @@ use bytestring::ByteString;
 use foldhash::HashMap;
 
 use super::json::{self, Members, Text};
-use super::{Decoding, Unreadable, Wire, literal, recall};
+use super::{Decoding, Unreadable, Wire, literal, recall, source_table};
 use crate::model::{
     Cell, Change, Content, Failure, Field, Image, Literals, Notation, Operation, Record, Seat, Shape,
     SourceTable, Stamp,
@@ -20,8 +20,8 @@ pub trait Envelope: Send + Sync {
     const LITERALS: Literals;
 
     /// The message without parts that are long, the same in every message of a table, and of no use. `seen` is the topic's.
-    fn shortened(text: ByteString, _seen: &mut Vec<String>) -> ByteString {
-        text
+    fn shortened(_text: &ByteString, _seen: &mut Vec<String>) -> Option<ByteString> {
+        None
     }
 
     /// Adds a change for each of its rows, and none if it is bookkeeping.
@@ -73,9 +73,14 @@ impl<E: Envelope> Wire for Envelopes<E> {
             self.notation,
             self.wants_stamps,
         );
-        let read = json::as_text(value).map(|text| E::shortened(text, &mut memory.repeated));
-        let read = read.and_then(|text| {
-            E::read(&text, &mut Rows { record, text: &text, memory, notation, wants_stamps }, more)
+        let read = json::as_text(value).and_then(|whole| {
+            let short = E::shortened(&whole, &mut memory.repeated);
+            let mut read = |text: &ByteString| {
+                more.clear();
+                E::read(text, &mut Rows { record, text, memory, notation, wants_stamps }, more)
+            };
+            // What is wrong is told of the whole message.
+            if short.is_some_and(|short| read(&short).is_ok()) { Ok(()) } else { read(&whole) }
         });
         Ok(match read {
             Ok(()) if more.is_empty() => Content::Nothing,
@@ -115,24 +120,12 @@ impl Rows<'_> {
 
     /// With no name, it is the topic's.
     pub fn table(&mut self, database: &str, schema: &str, name: &str) -> Result<Arc<SourceTable>> {
-        let is_it = |table: &Arc<SourceTable>| {
-            if name.is_empty() {
-                table.guessed
-            } else {
-                [&table.name, &table.schema, &table.database] == [name, schema, database] && !table.guessed
-            }
-        };
-        let new = || match name {
-            "" => Ok(SourceTable::guess(&self.record.origin.partition.topic).into()),
-            _ => Ok(SourceTable {
-                database: database.into(),
-                schema: schema.into(),
-                name: name.into(),
-                ..SourceTable::default()
-            }
-            .into()),
-        };
-        recall(&mut self.memory.tables, is_it, new).cloned()
+        source_table(
+            &mut self.memory.tables,
+            &self.record.origin.partition.topic,
+            [database, schema, name],
+            false,
+        )
     }
 
     /// `key` names the fields of the source's key, where the envelope does.

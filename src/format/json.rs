@@ -2,24 +2,28 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::marker::PhantomData;
 
 use base64::prelude::*;
 use bytes::Bytes;
 use bytestring::ByteString;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{TOO_WIDE, Unreadable};
+use super::{Unreadable, allowance};
 use crate::model::limits::COLUMNS;
 use crate::model::{Cell, decimal};
 
 /// Arrays nested deeper than this stay JSON text.
 const MAX_ARRAY_DEPTH: usize = 8;
+/// Stands in until the record is refused.
+pub const TOO_LARGE: Cell = Cell::Invalid("within the limits");
 
 pub fn as_text(bytes: Bytes) -> Result<ByteString, Unreadable> {
     let first = bytes.first().copied();
     match (first, ByteString::try_from(bytes)) {
         (None, _) => Err("is empty".into()),
+        (Some(0xef), Ok(text)) => Ok(text.slice_ref(text.trim_start_matches('\u{feff}'))),
         (_, Err(error)) => Err(Unreadable(format!("is not UTF-8 (at byte {})", error.valid_up_to()))),
         (_, Ok(text)) => Ok(text),
     }
@@ -48,7 +52,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
                 while let Some(member) = map.next_entry()? {
                     members.push(member);
                     if members.len() > COLUMNS {
-                        return Err(serde::de::Error::custom(TOO_WIDE));
+                        return Err(serde::de::Error::custom(Unreadable::too_wide().0));
                     }
                 }
                 Ok(Members(members))
@@ -57,6 +61,55 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
 
         deserializer.deserialize_map(Collect)
     }
+}
+
+/// An array. Each item but the first takes `BYTES` of the record's allowance.
+pub struct List<T, const BYTES: usize>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>, const BYTES: usize> Deserialize<'de> for List<T, BYTES> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Collect<T, const BYTES: usize>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>, const BYTES: usize> Visitor<'de> for Collect<T, BYTES> {
+            type Value = List<T, BYTES>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an array")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Self::Value, A::Error> {
+                let mut items = Vec::new();
+                while let Some(item) = sequence.next_element()? {
+                    if !items.is_empty() && !allowance::spend(BYTES) {
+                        return Err(serde::de::Error::custom("too many items"));
+                    }
+                    items.push(item);
+                }
+                Ok(List(items))
+            }
+        }
+
+        deserializer.deserialize_seq(Collect(PhantomData))
+    }
+}
+
+/// How many values the text holds, near enough, without making any.
+pub fn count_values(text: &str) -> usize {
+    let (mut bytes, mut is_quoted, mut count) = (text.bytes(), false, 1);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+/// Takes the cell's text from the record's allowance.
+pub fn paid_for(cell: Cell) -> Cell {
+    if allowance::spend(cell.as_str().map_or(0, str::len)) { cell } else { TOO_LARGE }
 }
 
 /// The cell that JSON alone makes of `value`, which lies within `document`.
@@ -73,12 +126,14 @@ fn nested_cell(document: &ByteString, text: &str, depth: usize) -> Cell {
             Cell::Text(document.slice_ref(&text[1..text.len() - 1]))
         }
         b'"' => serde_json::from_str::<String>(text).map_or(Cell::Invalid("valid Unicode"), Cell::text),
-        b'[' if depth < MAX_ARRAY_DEPTH => match serde_json::from_str::<Vec<&RawValue>>(text) {
-            Ok(items) => {
-                Cell::Array(items.iter().map(|i| nested_cell(document, i.get(), depth + 1)).collect())
+        b'[' if depth < MAX_ARRAY_DEPTH => {
+            match serde_json::from_str::<List<&RawValue, { size_of::<Cell>() }>>(text) {
+                Ok(List(items)) => {
+                    Cell::Array(items.iter().map(|i| nested_cell(document, i.get(), depth + 1)).collect())
+                }
+                Err(_) => Cell::Invalid("an array"),
             }
-            Err(_) => Cell::Invalid("an array"),
-        },
+        }
         b'[' | b'{' => Cell::Json(document.slice_ref(text)),
         _ => number(document, text),
     }
@@ -89,9 +144,11 @@ fn number(document: &ByteString, text: &str) -> Cell {
         Cell::Int(value)
     } else if !text.contains(['e', 'E']) {
         Cell::Decimal(document.slice_ref(text))
-    } else {
+    } else if allowance::spend(0) {
         decimal::parse(text)
-            .map_or(Cell::Invalid("a number within range"), |plain| Cell::Decimal(plain.into()))
+            .map_or(Cell::Invalid("a number within range"), |plain| paid_for(Cell::Decimal(plain.into())))
+    } else {
+        TOO_LARGE
     }
 }
 
@@ -105,7 +162,11 @@ pub fn object<'a>(members: impl Iterator<Item = (&'a str, Cell)>) -> Cell {
             cell => Ok(cell),
         }
     }
-    match members.map(|(name, cell)| Ok((name, printable(cell)?))).collect::<Result<Vec<_>, _>>() {
+    let member = |(name, cell): (&'a str, Cell)| match allowance::spend(name.len()) {
+        true => Ok((name, printable(paid_for(cell))?)),
+        false => Err(TOO_LARGE),
+    };
+    match members.map(member).collect::<Result<Vec<_>, _>>() {
         Ok(members) => Cell::Json(Cell::object(members.iter().map(|(name, cell)| (*name, cell))).into()),
         Err(invalid) => invalid,
     }

@@ -51,7 +51,8 @@ impl Envelope for Maxwell {
         };
         let table = rows.table(&database.0, "", word(&table))?;
         let change = rows.change(table, operation, images, &primary_key_columns)?;
-        let seat = |xid: i64| Seat { id: xid.to_string().into(), order: None, is_last: commit };
+        let seat =
+            |xid: i64| Seat { id: itoa::Buffer::new().format(xid).into(), order: None, is_last: commit };
         changes.push(
             rows.stamped(Change { is_amid_snapshot: operation == Operation::Upsert, ..change }, || {
                 (ts.map(|ts| ts.saturating_mul(1000)), xid.map(seat))

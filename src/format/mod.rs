@@ -1,5 +1,6 @@
 //! Wire formats: each turns a record's bytes into a change. Their only I/O is to ask a `Registry`.
 
+mod allowance;
 mod avro;
 mod canal;
 mod connect;
@@ -20,11 +21,11 @@ pub use avro::Registry;
 pub use connect::Encoding;
 pub use reading::Reading;
 
-use crate::model::limits::{COLUMNS, RECORD_BYTES};
-use crate::model::{Binary, Change, Class, Content, Failure, Fault, Image, Record, Stamp, Step, named_enum};
+use crate::model::limits::{COLUMNS, NAME_BYTES, RECORD_BYTES};
+use crate::model::{
+    Binary, Change, Class, Content, Failure, Fault, Image, Record, SourceTable, Stamp, Step, named_enum,
+};
 use envelope::Envelopes;
-
-const TOO_WIDE: &str = "has more than 10,000 columns";
 
 named_enum! {
     #[derive(Default)]
@@ -123,7 +124,16 @@ impl Decoder {
             let reason = format!("is larger than {} MiB", RECORD_BYTES >> 20);
             return Ok(Unreadable(reason).into_content("value", None));
         }
-        let mut first = self.wire.read(record, more)?;
+        let allowed = allowance::of(record.size());
+        let (first, spent) = allowance::within(allowed, || self.wire.read(record, more));
+        let mut first = first?;
+        if spent > allowed {
+            more.clear();
+            let reason = format!("holds too many values: they would take more than {} MiB", allowed >> 20);
+            return Ok(Unreadable(reason).into_content("value", None));
+        } else if let Content::Change(change) = &mut first {
+            change.swelling = spent as u32;
+        }
         match &mut first {
             Content::Undecodable { fault, .. } => {
                 if let Some(other) = record
@@ -137,7 +147,7 @@ impl Decoder {
             }
             Content::Change(change) if change.image().is_some_and(|image| image.cells.len() > COLUMNS) => {
                 more.clear();
-                return Ok(Unreadable::from(TOO_WIDE).into_content("value", None));
+                return Ok(Unreadable::too_wide().into_content("value", None));
             }
             Content::Change(first) if self.wants_stamps => {
                 for (row, change) in (0..).zip([first].into_iter().chain(more)) {
@@ -160,6 +170,10 @@ impl Decoder {
 pub struct Unreadable(String);
 
 impl Unreadable {
+    fn too_wide() -> Self {
+        Self(format!("has more than {COLUMNS} columns"))
+    }
+
     fn into_content(self, part: &str, key: Option<Image>) -> Content {
         let message = format!("the record's {part} {}", self.0);
         Content::Undecodable {
@@ -177,15 +191,47 @@ impl From<&str> for Unreadable {
 
 impl From<serde_json::Error> for Unreadable {
     fn from(error: serde_json::Error) -> Self {
+        let (said, too_wide) = (error.to_string(), Self::too_wide().0);
         let what = match error.classify() {
             serde_json::error::Category::Eof => "is JSON that is cut off",
-            _ if error.to_string().starts_with(TOO_WIDE) => TOO_WIDE,
-            _ if error.to_string().starts_with("recursion limit") => "is nested more than 128 deep",
+            _ if said.starts_with(&too_wide) => &too_wide,
+            _ if said.starts_with("recursion limit") => "is nested more than 128 deep",
             serde_json::error::Category::Data => "is JSON of another shape than the format's",
             _ => "is not valid JSON",
         };
         Self(format!("{what} (at byte {})", error.column()))
     }
+}
+
+/// Records of one table share it. With no name, it is the topic's.
+fn source_table(
+    known: &mut Vec<Arc<SourceTable>>,
+    topic: &str,
+    names @ [database, schema, name]: [&str; 3],
+    is_collection: bool,
+) -> Result<Arc<SourceTable>, Unreadable> {
+    // `memcmp` can take a hundred times as long on an empty string, whose pointer leads nowhere.
+    let is_same = |(own, sent): (&String, &str)| if sent.is_empty() { own.is_empty() } else { own == sent };
+    let is_it = |table: &Arc<SourceTable>| match table.guessed {
+        true => name.is_empty(),
+        false => {
+            table.is_collection == is_collection
+                && [&table.name, &table.schema, &table.database]
+                    .into_iter()
+                    .zip([name, schema, database])
+                    .all(is_same)
+        }
+    };
+    let new = || match names.map(String::from) {
+        _ if name.is_empty() => Ok(SourceTable::guess(topic).into()),
+        _ if names.iter().any(|name| name.len() > NAME_BYTES) => {
+            Err(Unreadable(format!("names its table with more than {NAME_BYTES} bytes")))
+        }
+        [database, schema, name] => {
+            Ok(SourceTable { database, schema, name, guessed: false, is_collection }.into())
+        }
+    };
+    recall(known, is_it, new).cloned()
 }
 
 /// Finds or makes an item in a bounded list that has the last one used at its end.

@@ -1,9 +1,12 @@
 //! Qlik Replicate's JSON, with or without its `atMSG` envelope.
 
+use bytestring::ByteString;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::envelope::{Envelope, Result, Rows, millis, word};
 use super::json::{Members, Text};
+use super::recall;
 use crate::model::{Cell, Change, Literals, Operation, Seat};
 
 pub struct Qlik;
@@ -19,7 +22,7 @@ struct Message<'a> {
     before_data: Option<Members<'a>>,
     headers: Option<Headers<'a>>,
     /// Only a metadata message has it.
-    table_structure: Option<serde::de::IgnoredAny>,
+    table_structure: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -36,10 +39,25 @@ struct Headers<'a> {
 impl Envelope for Qlik {
     const LITERALS: Literals = Literals { binary: None, is_utc: true, has_sets: false };
 
+    /// The envelope is the same on each of a table's messages, and may hold a long schema.
+    fn shortened(text: &ByteString, seen: &mut Vec<String>) -> Option<ByteString> {
+        const LAST: &str = r#","message":"#;
+        text.strip_prefix(r#"{"magic":"#)?;
+        let learn = || {
+            let opening = text.find(LAST).map(|at| &text[..at + LAST.len()]).ok_or("")?;
+            serde_json::from_str::<Message>(&format!("{opening}null}}"))?;
+            Ok(opening.into())
+        };
+        let opening = recall(seen, |opening| text.starts_with(&**opening), learn).ok()?;
+        Some(text.slice_ref(text[opening.len()..].strip_suffix('}')?))
+    }
+
     fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
-        let mut outer: Message = serde_json::from_str(text)?;
-        let Message { schema, table, data, before_data, headers, table_structure, .. } =
-            outer.message.take().map_or(outer, |inner| *inner);
+        let mut message: Message = serde_json::from_str(text)?;
+        while let Some(inner) = message.message {
+            message = *inner;
+        }
+        let Message { schema, table, data, before_data, headers, table_structure, .. } = message;
         if table_structure.is_some() {
             return Ok(());
         }

@@ -13,7 +13,7 @@ use rdkafka::producer::{
 use rdkafka::{ClientContext, Message as _, Offset};
 
 use super::client::{self, Context, partition_list};
-use super::{Cluster, Result};
+use super::{Cluster, Result, close_aside};
 use crate::ledger::{Lane, Message};
 use crate::model::{Failure, Partition};
 
@@ -54,7 +54,10 @@ impl Post {
         });
         match receipt {
             Ok(receipt) => Ok((post, receipt)),
-            Err(error) => Err(Failure::Outage(format!("cannot begin Kafka transactions as `{id}`: {error}"))),
+            Err(error) => {
+                close_aside(post);
+                Err(Failure::Outage(format!("cannot begin Kafka transactions as `{id}`: {error}")))
+            }
         }
     }
 

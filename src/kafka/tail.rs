@@ -94,7 +94,11 @@ impl Tail {
             }
             // librdkafka reconnects by itself. It also looks for the group's coordinator, which reading does not need.
             Some(Err(KafkaError::MessageConsumption(
-                BrokerTransportFailure | AllBrokersDown | Resolve | OperationTimedOut | GroupAuthorizationFailed,
+                BrokerTransportFailure
+                | AllBrokersDown
+                | Resolve
+                | OperationTimedOut
+                | GroupAuthorizationFailed,
             ))) => {
                 self.consumer.context().forget_trouble();
                 return Ok(Polled::Nothing);

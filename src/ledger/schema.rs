@@ -23,7 +23,10 @@ macro_rules! tables {
         impl Tables {
             pub fn in_schema(schema: Option<&str>) -> Self {
                 let name = |table: &str| TableName { schema: schema.map(String::from), name: format!("{PREFIX}{table}") };
-                Self { $($table: Table::new(name(stringify!($table)), vec![$($kind($column),)+], vec![$($table::$key,)+]),)+ }
+                Self { $($table: Table {
+                    is_predictable: true,
+                    ..Table::new(name(stringify!($table)), vec![$($kind($column),)+], vec![$($table::$key,)+])
+                },)+ }
             }
 
             /// Each table with the columns of its indexes.

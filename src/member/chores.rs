@@ -1,7 +1,6 @@
 //! What a member does beside applying records. Each chore has its own connection and never gives up.
 
 use super::lag::{Lag, Positions};
-use crate::policy::Policy;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -48,11 +47,7 @@ pub async fn publish(member: Arc<Member>, group: Arc<Group>, lane: Lane) {
     let (mut link, mut retry) =
         member.chore(if lane == Lane::Letters { "dead letters" } else { "control events" });
     let mut publisher = Publisher::new(lane, &member.parts.ledger, &group.source.cluster);
-    // Other members need this one's counts at once only where there is a threshold.
-    let has_threshold = |policy: &Policy| {
-        policy.escalate_data.is_some() || policy.escalate_conflicts.is_some() || policy.stop_after.is_some()
-    };
-    let is_urgent = lane == Lane::Events && member.parts.rulebook.policies().any(has_threshold);
+    let is_urgent = lane == Lane::Events && member.parts.rulebook.has_thresholds();
     let mut is_leader = member.is_leader.subscribe();
     loop {
         if !*is_leader.borrow_and_update() {
@@ -65,7 +60,10 @@ pub async fn publish(member: Arc<Member>, group: Arc<Group>, lane: Lane) {
         let published = async { publisher.publish(link.target().await?).await }.await;
         match retry.note(link.checked(published)).await {
             Some(Published::Nothing) => _ = tokio::time::timeout(OUTBOX_POLL, posted).await,
-            Some(Published::All) if !is_urgent => sleep(STORM_PAUSE).await,
+            Some(Published::All) if !is_urgent => {
+                sleep(STORM_PAUSE).await;
+                _ = tokio::time::timeout(OUTBOX_POLL, posted).await;
+            }
             _ => {}
         }
     }

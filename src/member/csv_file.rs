@@ -6,10 +6,23 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use foldhash::HashSet;
+use jiff::Timestamp;
+
+use crate::control::Contents;
 
 const COLUMNS: [&str; 9] =
     ["id", "time", "table", "operation", "position", "class", "step", "message", "row"];
-const TIME: usize = 1;
+
+pub struct Line<'a> {
+    pub id: &'a str,
+    pub time: Timestamp,
+    pub table: &'a str,
+    pub position: String,
+    pub class: &'a str,
+    pub step: &'a str,
+    pub message: &'a str,
+    pub contents: &'a Contents,
+}
 
 pub struct CsvFile {
     writer: csv::Writer<File>,
@@ -49,10 +62,13 @@ impl CsvFile {
         Ok(Some(Self { writer, ids }))
     }
 
-    pub fn append(&mut self, cells: [&str; COLUMNS.len()]) -> io::Result<()> {
-        if self.ids.insert(as_text(cells[0]).into_bytes().into()) {
-            let cell = |(index, cell): (usize, &str)| if index == TIME { cell.into() } else { as_text(cell) };
-            self.writer.write_record(cells.into_iter().enumerate().map(cell))?;
+    pub fn append(
+        &mut self,
+        Line { id, time, table, position, class, step, message, contents }: Line,
+    ) -> io::Result<()> {
+        if self.ids.insert(as_text(id).into_bytes().into()) {
+            let rest = [table, contents.operation, &position, class, step, message, contents.text()];
+            self.writer.write_record([as_text(id), time.to_string()].into_iter().chain(rest.map(as_text)))?;
         }
         Ok(())
     }

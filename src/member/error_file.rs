@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::csv_file::CsvFile;
+use super::csv_file::{CsvFile, Line};
 use crate::control::Health;
 use crate::format::{Decoder, Decoding};
 use crate::kafka::{Cluster, Moment};
@@ -27,20 +27,16 @@ pub async fn copy_ledger(topology: &Topology, path: &Path, target: &mut dyn Targ
     while let Some(page) = listing.next(ledger, target).await? {
         for parked in page {
             let (summary, contents) = (&parked.summary, Contents::of(parked.record(), &mut decoder)?);
-            let (time, position, table) =
-                (summary.time.to_string(), summary.origin.to_string(), summary.table.as_deref());
-            let (class, step, table) = (summary.class.name(), summary.step.name(), table.unwrap_or_default());
-            let line = [
-                &summary.id,
-                &time,
-                table,
-                contents.operation,
-                &position,
-                class,
-                step,
-                &summary.message,
-                contents.text(),
-            ];
+            let line = Line {
+                id: &summary.id,
+                time: summary.time,
+                table: summary.table.as_deref().unwrap_or_default(),
+                position: summary.origin.to_string(),
+                class: summary.class.name(),
+                step: summary.step.name(),
+                message: &summary.message,
+                contents: &contents,
+            };
             file.append(line).map_err(failure(path))?;
         }
     }
@@ -102,31 +98,19 @@ fn copy_topics(
         match letters.poll()? {
             // The notice of a suspension or a stop is not an exception.
             Some(letter) if letter.action != Action::Log.name() => {}
-            Some(
-                ref letter @ Letter {
-                    ref id,
-                    time,
-                    ref table,
-                    ref class,
-                    ref step,
-                    ref message,
-                    ref contents,
-                    ..
-                },
-            ) => {
-                let (time, position) = (time.to_string(), letter.position());
-                file.append([
+            Some(letter) => {
+                let Letter { id, time, table, class, step, message, contents, .. } = &letter;
+                let line = Line {
                     id,
-                    &time,
+                    time: *time,
                     table,
-                    contents.operation,
-                    &position,
+                    position: letter.position(),
                     class,
                     step,
                     message,
-                    contents.text(),
-                ])
-                .map_err(failure(path))?
+                    contents,
+                };
+                file.append(line).map_err(failure(path))?
             }
             None => file.flush().map_err(failure(path)).inspect(|()| health.fine(PART))?,
         }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bytestring::ByteString;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::{Cell, Fault, Position, Record, SharedRow, Type, fingerprint, named_enum};
 use crate::model::Origin;
@@ -132,7 +132,7 @@ impl Stamp {
 /// A change's place in its source transaction.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Seat {
-    pub id: ByteString,
+    pub id: SmolStr,
     /// From 1, where the format tells.
     pub order: Option<u64>,
     pub is_last: bool,
@@ -141,10 +141,10 @@ pub struct Seat {
 /// A record of Debezium's transaction topic.
 #[derive(Debug, Clone)]
 pub struct Boundary {
-    pub id: ByteString,
+    pub id: SmolStr,
     pub time: Option<i64>,
     /// At the transaction's end: how many changes each table has had.
-    pub counts: Option<Vec<(String, u64)>>,
+    pub counts: Option<Vec<(SmolStr, u64)>>,
 }
 
 /// A row or a key, in the source's terms.
@@ -173,6 +173,8 @@ pub struct Change {
     /// More of the source's snapshot is to come.
     pub is_amid_snapshot: bool,
     pub stamp: Option<Box<Stamp>>,
+    /// The memory that its arrays and nested values take.
+    pub swelling: u32,
 }
 
 impl Change {
@@ -186,6 +188,7 @@ impl Change {
             twin_key: None,
             is_amid_snapshot: false,
             stamp: None,
+            swelling: 0,
         }
     }
 
@@ -254,6 +257,7 @@ impl Entry {
         size_of::<Self>()
             + if self.record.origin.row == 0 { self.record.size() } else { 0 }
             + cells * size_of::<Cell>()
+            + self.change().map_or(0, |change| change.swelling as usize)
     }
 
     /// The fingerprint of this record's key, if it is a delete.

@@ -25,8 +25,8 @@ pub enum PatchAction {
 }
 
 impl Patch {
-    /// `None` if the value has no such place.
-    pub fn apply(&self, mut value: &mut Bson) -> Option<()> {
+    /// `None` if the value has no such place. `padding` is how many nulls may still be added.
+    fn apply(&self, mut value: &mut Bson, padding: &mut usize) -> Option<()> {
         for (depth, name) in self.path.iter().enumerate() {
             value = match value {
                 Bson::Document(members)
@@ -39,8 +39,8 @@ impl Patch {
                     members.entry(name.clone()).or_insert_with(|| Document::new().into())
                 }
                 Bson::Array(items) => {
-                    let index =
-                        name.parse::<usize>().ok().filter(|index| *index <= items.len() + MOST_PADDING)?;
+                    let index: usize = name.parse().ok()?;
+                    *padding = padding.checked_sub(index.saturating_sub(items.len()))?;
                     if index >= items.len() {
                         items.resize(index, Bson::Null);
                         items.push(Document::new().into());
@@ -69,7 +69,8 @@ pub fn patched(earlier: &Cell, later: &Arc<[Patch]>) -> Cell {
         Cell::Removed => Document::new().into(),
         _ => Bson::Null,
     };
-    match later.iter().try_for_each(|patch| patch.apply(&mut value)) {
+    let mut padding = MOST_PADDING;
+    match later.iter().try_for_each(|patch| patch.apply(&mut value, &mut padding)) {
         Some(()) => Cell::Bson(value.into()),
         None => Cell::Invalid("a document or an array with the place that is changed"),
     }

@@ -10,3 +10,10 @@ pub const DECIMAL_ZEROS: usize = 1000;
 pub const BIT_ZEROS: usize = 4096;
 /// Of a path in MongoDB's update description. MongoDB itself nests no deeper.
 pub const PATH_STEPS: usize = 200;
+/// What decoding may make of a record: this much for each of its bytes and a little more, within a ceiling.
+pub const SWELLING: usize = 256;
+pub const DECODED_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=512 << 20;
+/// Source tables that a member keeps apart.
+pub const TABLES: usize = 10_000;
+/// Of a source's database, schema or table.
+pub const NAME_BYTES: usize = 512;

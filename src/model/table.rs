@@ -75,6 +75,11 @@ impl Table {
         }
     }
 
+    /// Stands in where there is no table, or there may be any.
+    pub fn nameless() -> Self {
+        Self::new(TableName::bare(""), Vec::new(), Vec::new())
+    }
+
     /// If it is open, it has a column of this name from now on.
     pub fn learn(&mut self, name: &str) {
         if self.is_open && self.column(name).is_none() {

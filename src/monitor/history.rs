@@ -81,7 +81,7 @@ fn set_gauges(status: &Status, metrics: &Metrics) {
     let in_tables: u64 = status.tables.values().map(|table| table.open_exceptions).sum();
     metrics.open_exceptions.with_label_values(&[""]).set((status.open_exceptions - in_tables) as i64);
     for (name, table) in &status.tables {
-        metrics.open_exceptions.with_label_values(&[name]).set(table.open_exceptions as i64);
+        metrics.open_exceptions.with_label_values(&[metrics.label(name)]).set(table.open_exceptions as i64);
         match table.behind.iter().filter_map(|backlog| backlog.expires_at).min() {
             Some(time) => metrics
                 .retention_left

@@ -28,6 +28,7 @@ pub struct Delivery {
     pub batch: Batch,
     /// One for each entry.
     pub prefits: Vec<Option<Prefit>>,
+    pub is_full: bool,
     reader: Sender<Spent>,
 }
 
@@ -62,6 +63,8 @@ pub struct Batcher {
     places: HashMap<Partition, Place>,
     /// `None` unless source transactions are kept whole.
     assembler: Option<Assembler>,
+    /// What it has last handed on.
+    together: Vec<Fitted>,
     /// What the assembler has long been waiting for.
     lack: watch::Sender<Option<String>>,
     limits: ApplySettings,
@@ -98,6 +101,7 @@ impl Batcher {
             decoders: Decoders::new(rulebook, recipes),
             places: from.into_iter().map(place).collect(),
             assembler: framing.map(|framing| Assembler::new(rulebook, framing, &partitions)),
+            together: Vec::new(),
             lack: lack.unwrap_or_default(),
             limits: rulebook.apply.clone(),
             writer,
@@ -113,8 +117,12 @@ impl Batcher {
     pub fn run(mut self, mut feed: Box<dyn Feed>) -> Result<()> {
         let (mut records, mut decoded, mut passed, mut wait) =
             (Vec::new(), Vec::new(), BTreeMap::new(), Duration::ZERO);
+        let mut to_pause = Vec::new();
         while !self.writer.is_closed() {
-            let mut bytes = 0;
+            // A pause drops what the client has fetched, so that is read first.
+            let drains = !to_pause.is_empty() && self.assembler.as_ref().is_some_and(Assembler::has_room);
+            let (mut bytes, most) =
+                (0, if drains { self.limits.batch_bytes.0 } else { self.decoders.bytes_at_once() });
             let lull = loop {
                 match feed.poll(std::mem::take(&mut wait), self.decoders.first())? {
                     Polled::Record(record) => {
@@ -123,14 +131,15 @@ impl Batcher {
                     }
                     other => break Some(other),
                 }
-                if bytes >= self.decoders.bytes_at_once() {
+                if bytes >= most {
                     break None;
                 }
             };
+            to_pause.drain(..).try_for_each(|partition| feed.set_paused(&partition, true))?;
             self.decoders.decode(&mut records, &mut decoded)?;
             self.take(&mut decoded, matches!(lull, Some(Polled::End)));
             for (partition, is_paused) in self.assembler.iter_mut().flat_map(Assembler::throttle) {
-                feed.set_paused(&partition, is_paused)?;
+                if is_paused { to_pause.push(partition) } else { feed.set_paused(&partition, false)? }
             }
             let lack = |patience| self.assembler.as_ref().and_then(|assembler| assembler.lack(patience));
             self.lack.send_replace(lack(PATIENCE));
@@ -158,15 +167,17 @@ impl Batcher {
             return decoded.drain(..).for_each(|fitted| self.add(fitted, true));
         };
         decoded.drain(..).for_each(|fitted| assembler.push(fitted));
-        while let Some(together) = self.assembler.as_mut().and_then(|assembler| assembler.next(is_final)) {
+        let mut together = std::mem::take(&mut self.together);
+        while self.assembler.as_mut().is_some_and(|assembler| assembler.next(is_final, &mut together)) {
             // What is whole must not wait for a large transaction.
             let (is_part, last) =
                 (together.last().is_some_and(|(entry, _)| entry.is_amid_transaction), together.len() - 1);
             if is_part {
                 self.send();
             }
-            together.into_iter().enumerate().for_each(|(index, fitted)| self.add(fitted, index == last));
+            together.drain(..).enumerate().for_each(|(index, fitted)| self.add(fitted, index == last));
         }
+        self.together = together;
     }
 
     fn add(&mut self, (mut entry, prefit): Fitted, may_close: bool) {
@@ -188,12 +199,13 @@ impl Batcher {
         self.entries.push(entry);
         self.prefits.push(prefit);
         self.opened.get_or_insert_with(Instant::now);
-        if may_close
-            && (self.entries.len() as u64 >= self.limits.batch_size.0
-                || self.bytes >= self.limits.batch_bytes.0)
-        {
+        if may_close && self.is_full() {
             self.send();
         }
+    }
+
+    fn is_full(&self) -> bool {
+        self.entries.len() as u64 >= self.limits.batch_size.0 || self.bytes >= self.limits.batch_bytes.0
     }
 
     /// Sends the batch if it is old enough and nothing is to be read. Returns how long the next poll may wait.
@@ -237,7 +249,7 @@ impl Batcher {
     }
 
     fn close(&mut self) -> Unconfirmed {
-        let mut spans = BTreeMap::new();
+        let (mut spans, is_full) = (BTreeMap::new(), self.is_full());
         for (partition, place) in &mut self.places {
             let mut to = place.last.take().map_or(place.from, |last| self.entries[last].position_after());
             to.offset = to.offset.max(place.passed);
@@ -250,7 +262,12 @@ impl Batcher {
             spans.keys().map(|partition| (partition.clone(), self.extents[partition].clone())).collect();
         let batch = Batch { entries: std::mem::take(&mut self.entries), spans };
         let (delivery, source) = (
-            Delivery { batch, prefits: std::mem::take(&mut self.prefits), reader: self.spent.0.clone() },
+            Delivery {
+                batch,
+                prefits: std::mem::take(&mut self.prefits),
+                is_full,
+                reader: self.spent.0.clone(),
+            },
             self.source.clone(),
         );
         self.runtime.spawn_blocking(move || source.confirm(&extents).map(|()| delivery))

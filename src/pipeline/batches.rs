@@ -46,6 +46,7 @@ impl Pipeline {
 
     async fn apply_one(&mut self, target: &mut dyn Target, delivery: Delivery) -> Result<()> {
         let (began, Delivery { batch, prefits, .. }) = (Instant::now(), &delivery);
+        self.is_on_backlog = delivery.is_full;
         let (mut done, mut window, mut rest) = (0, batch.entries.len(), batch.spans.clone());
         while self.standing.stop.is_none() {
             let reading = Reading {

@@ -94,9 +94,12 @@ impl Pipeline {
         for written in if is_amid { Vec::new() } else { std::mem::take(&mut self.uncommitted) } {
             self.tell(&written.report);
             written.counted.iter().try_for_each(|event| parts.state.record(event))?;
-            if written.has_posted {
-                parts.posted.notify_waiters();
-            }
+            self.has_untold_posts |= written.has_posted;
+        }
+        // On a backlog the publisher finds them by itself, many batches' worth at a time.
+        let may_wait = self.is_on_backlog && standing.is_none() && !parts.rulebook.has_thresholds();
+        if !may_wait && std::mem::take(&mut self.has_untold_posts) {
+            parts.posted.notify_waiters();
         }
         standing.map_or(Ok(()), |standing| self.adopt(standing))
     }
@@ -158,7 +161,7 @@ impl Pipeline {
             metrics
                 .records
                 .with_label_values(&[
-                    table.as_str(),
+                    metrics.label(table),
                     operation.map_or("none", |operation| operation.name()),
                     outcome.name(),
                 ])
@@ -167,7 +170,11 @@ impl Pipeline {
         for error in &report.errors {
             metrics
                 .errors
-                .with_label_values(&[&error.table, error.fault.class.name(), error.action.name()])
+                .with_label_values(&[
+                    metrics.label(&error.table),
+                    error.fault.class.name(),
+                    error.action.name(),
+                ])
                 .inc();
             if let Some(threshold) = &error.escalation {
                 tracing::warn!(

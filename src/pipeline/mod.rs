@@ -8,7 +8,6 @@ pub mod chains;
 mod clock;
 mod commit;
 mod decoders;
-mod expected;
 pub mod follow_up;
 mod halts;
 pub mod letters;
@@ -79,6 +78,9 @@ pub struct Pipeline {
     waiting: Waiting,
     tally: commit::Tally,
     races: u32,
+    /// The last batch was full.
+    is_on_backlog: bool,
+    has_untold_posts: bool,
     /// What has been written of a source transaction, in a transaction of the target that is still open.
     uncommitted: Vec<commit::Written>,
 }
@@ -154,6 +156,8 @@ impl Pipeline {
             waiting: Waiting::default(),
             tally: commit::Tally::default(),
             races: 0,
+            is_on_backlog: false,
+            has_untold_posts: false,
             uncommitted: Vec::new(),
         };
         pipeline.align()?;

@@ -61,12 +61,15 @@ impl<'de> Deserialize<'de> for Raw {
 }
 
 pub fn place(line: &[u8]) -> Result<Place<'_>, String> {
-    if line.starts_with(&[0xff, 0xfe]) || line.starts_with(&[0xfe, 0xff]) || line.starts_with(b"{\0") {
+    if [b"\xff\xfe", b"\xfe\xff", b"{\0", b"\0{"].iter().any(|start| line.starts_with(*start)) {
         return Err("it is UTF-16; save the file as UTF-8".into());
     } else if !line.starts_with(b"{") || line == b"{" {
         return Err("expected one JSON object on each line, as `kcat -J` prints them".into());
     }
-    let place: Place = serde_json::from_slice(line).map_err(explain)?;
+    let place: Place = serde_json::from_slice(line).map_err(|error| match line.contains(&b'\r') {
+        true => "its lines end in CR alone; save the file with LF or CRLF".into(),
+        false => explain(error),
+    })?;
     match (0..i64::MAX).contains(&place.offset) {
         true => Ok(place),
         false => Err("its offset is out of range".into()),

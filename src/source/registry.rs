@@ -96,6 +96,9 @@ impl SchemaRegistry {
             }
             let mut schemas = Vec::new();
             self.gather(schema, &client, &mut Vec::new(), &mut schemas)?;
+            if schemas.len() > MAX_REFERENCES {
+                return Ok(Some(Err(format!("refers to {MAX_REFERENCES} others or more"))));
+            }
             Ok(Some(Ok(schemas.into())))
         };
         // The client has a runtime of its own, which cannot start within ours.

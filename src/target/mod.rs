@@ -149,6 +149,17 @@ pub trait Target: Send {
     /// Returns the number of rows affected. Within one write the order of rows is the target's choice.
     async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64>;
 
+    /// The same for several in turn, in a transaction, up to the first that fails. It need not wait for one to send the next.
+    async fn write_each(&mut self, writes: &[(&Table, &Write<'_>)]) -> Vec<Result<u64>> {
+        let mut results = Vec::new();
+        for (table, write) in writes {
+            if results.last().is_none_or(Result::is_ok) {
+                results.push(self.write(table, write).await);
+            }
+        }
+        results
+    }
+
     /// Runs a statement from the topology, outside any transaction.
     async fn run_statement(&mut self, statement: &str) -> Result<()>;
 

@@ -5,12 +5,10 @@ use bytestring::ByteString;
 
 use super::plan::{Node, Plan, Wire};
 use crate::format::connect::{self, Encoding, placeholder};
-use crate::format::{Unreadable, json};
+use crate::format::{Unreadable, allowance, json};
 use crate::model::{Cell, Image};
 
 const MAX_DEPTH: usize = 64;
-/// A value may take no bytes, so the data's length alone does not bound their number.
-const MAX_EMPTY_VALUES: usize = 100_000;
 
 type Result<T> = std::result::Result<T, Unreadable>;
 
@@ -18,12 +16,11 @@ pub struct Reader<'a> {
     plan: &'a Plan,
     data: &'a Bytes,
     rest: &'a [u8],
-    values_left: usize,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(plan: &'a Plan, data: &'a Bytes) -> Self {
-        Self { plan, data, rest: data, values_left: 2 * data.len() + MAX_EMPTY_VALUES }
+        Self { plan, data, rest: data }
     }
 
     /// Bytes that are left over mean that the data was written with another schema.
@@ -75,15 +72,16 @@ impl<'a> Reader<'a> {
     }
 
     fn nested(&mut self, node: &Node, depth: usize) -> Result<Cell> {
-        self.values_left = self.values_left.checked_sub(1).ok_or("holds too many empty Avro values")?;
+        // A value may take no bytes, so the data's length does not bound their number.
+        allowance::spend(size_of::<Cell>()).then_some(()).ok_or("holds too many values")?;
         let inner = |reader: &mut Self, node: usize| match reader.branch(node)? {
             _ if depth == MAX_DEPTH => Err(Unreadable(format!("is nested more than {MAX_DEPTH} deep"))),
             node => reader.nested(node, depth + 1),
         };
         Ok(match node {
             Node::Null => Cell::Null,
-            Node::Scalar(wire, encoding) => encoding.decode_value(self.scalar(*wire)?),
-            Node::Enum(labels) => Cell::Text(self.choice(labels)?.clone()),
+            Node::Scalar(wire, encoding) => json::paid_for(encoding.decode_value(self.scalar(*wire)?)),
+            Node::Enum(labels) => json::paid_for(Cell::Text(self.choice(labels)?.clone())),
             Node::Array(items) => Cell::Array(self.blocks(|reader| inner(reader, *items))?.into()),
             Node::Map(values) => {
                 let members = self.blocks(|reader| {

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::placeholder;
 use super::schema::Declaration;
-use crate::format::{Unreadable, json};
+use crate::format::{Unreadable, allowance, json};
 use crate::model::{Case, Cell, Type, Zone, decimal, time};
 
 // Units of time, in nanoseconds.
@@ -201,7 +201,10 @@ impl Encoding {
             }
             (Self::Record(members), Cell::Json(text)) => (record(text, members), "a record"),
             (Self::Array(encoding), Cell::Array(items)) => {
-                return Cell::Array(items.iter().map(|item| encoding.decode_value(item.clone())).collect());
+                let affordable = items.iter().take_while(|_| allowance::spend(0));
+                return Cell::Array(
+                    affordable.map(|item| json::paid_for(encoding.decode_value(item.clone()))).collect(),
+                );
             }
             (Self::Decimal { scale, .. }, Cell::Bytes(bytes)) => (
                 decimal::from_unscaled(bytes, *scale).map(|digits| Cell::Decimal(digits.into())),
@@ -319,7 +322,7 @@ fn bits(bytes: &[u8], length: Option<u32>) -> Cell {
     let significant = all.trim_start_matches('0');
     let padding = length.map_or(0, |length| (length as usize).saturating_sub(significant.len()));
     if padding > crate::model::limits::BIT_ZEROS {
-        return Cell::Invalid("bits with at most 4,096 zeros left out");
+        return Cell::Invalid("bits with few enough zeros left out");
     }
     Cell::Bits(("0".repeat(padding) + significant).into())
 }

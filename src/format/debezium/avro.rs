@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Envelope, Heading, Rows, is_bookkeeping};
 use crate::format::Unreadable;
 use crate::format::avro::{Node, Plan, Reader};
-use crate::model::{Cell, Field, Image, Notation, Shape, SourceTable, Type};
+use crate::model::{Cell, Field, Image, Notation, Record, Shape, SourceTable, Stamp, Type};
 
 pub fn key(plan: &Plan, data: &Bytes) -> Result<Option<Image>, Unreadable> {
     // A key of one column, unwrapped from its struct.
@@ -32,7 +32,7 @@ pub fn envelope(
     plan: &Plan,
     data: &Bytes,
     tables: &mut Vec<Arc<SourceTable>>,
-    wants_stamps: bool,
+    stamped: Option<&Record>,
 ) -> Result<Envelope, Unreadable> {
     let mut reader = Reader::new(plan, data);
     let (shape, fields) = match reader.branch(plan.root)? {
@@ -54,7 +54,7 @@ pub fn envelope(
                     ("after", row @ Node::Record { .. }) => after = reader.image(row)?,
                     ("source", Node::Record { shape, fields, .. }) => {
                         for (field, node) in shape.fields.iter().zip(fields) {
-                            if wants_stamps && field.name == "ts_ms" {
+                            if stamped.is_some() && field.name == "ts_ms" {
                                 time = reader.branch(*node).and_then(|node| reader.cell(node))?.as_int();
                                 continue;
                             }
@@ -74,7 +74,7 @@ pub fn envelope(
                     (_, node) => _ = reader.cell(node)?,
                 }
             }
-            "transaction" if wants_stamps => {
+            "transaction" if stamped.is_some() => {
                 seat = reader
                     .branch(*node)
                     .and_then(|node| reader.cell(node))?
@@ -86,8 +86,9 @@ pub fn envelope(
     }
     reader.finish()?;
     let is_bookkeeping = || is_bookkeeping(shape.fields.iter().map(|field| &*field.name).collect());
-    let stamped = |heading| Heading { stamp: wants_stamps.then(|| (time, seat).into()), ..heading };
-    Ok(match Heading::new(op, names, snapshot, tables, is_bookkeeping)?.map(stamped) {
+    let with_stamp =
+        |heading| Heading { stamp: stamped.map(|record| Stamp::at(record, time, seat)), ..heading };
+    Ok(match Heading::new(op, names, snapshot, tables, is_bookkeeping)?.map(with_stamp) {
         Some(heading) if heading.is_of_collection() => {
             Envelope::Change(heading, Rows::Document { after: document, description })
         }

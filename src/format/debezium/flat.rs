@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Debezium, Heading};
-use crate::format::{Format, Unreadable, Wire, likeness, recall};
-use crate::model::{Cell, Change, Content, Failure, Image, Record, Shape, SourceTable};
+use crate::format::{Format, Unreadable, Wire, likeness, recall, source_table};
+use crate::model::{Cell, Change, Content, Failure, Image, Record, Shape, SourceTable, Stamp};
 
 const ADDED: [&str; 10] = [
     "__op",
@@ -69,13 +69,13 @@ impl Wire for Flat {
                 |layout| Arc::ptr_eq(&layout.sent, &sent.shape),
                 || Layout::new(&sent.shape),
             )?;
-            layout.open(sent, topic, &mut memory.tables, *wants_stamps)
+            layout.open(sent, record, &mut memory.tables, *wants_stamps)
         });
         Ok(match opened {
             Ok(Some((heading, row))) => {
                 let twin_key = memory.twin_key(record, heading.operation, plans);
                 let images = if heading.operation.removes() { [Some(row), None] } else { [None, Some(row)] };
-                Content::Change(heading.change(record, key, images, twin_key))
+                Content::Change(heading.change(key, images, twin_key))
             }
             Ok(None) => Content::Nothing,
             Err(unreadable) => unreadable.into_content("value", key),
@@ -111,13 +111,13 @@ impl Layout {
     fn open(
         &self,
         mut sent: Image,
-        topic: &str,
+        record: &Record,
         tables: &mut Vec<Arc<SourceTable>>,
         wants_stamps: bool,
     ) -> Result<Option<(Heading, Image)>, Unreadable> {
-        let [op, deleted, table, source_table, schema, source_schema, db, source_db, time, _] =
+        let [op, deleted, table, its_table, schema, source_schema, db, source_db, time, _] =
             self.added.map(|place| place.map(|index| &sent.cells[index]));
-        let names = [db.or(source_db), schema.or(source_schema), table.or(source_table), None]
+        let names = [db.or(source_db), schema.or(source_schema), table.or(its_table), None]
             .map(|cell| cell.and_then(Cell::as_str).unwrap_or_default());
         let is_deleted =
             deleted.is_some_and(|cell| *cell == Cell::Bool(true) || cell.as_str() == Some("true"));
@@ -128,10 +128,9 @@ impl Layout {
             return Ok(None);
         };
         if heading.table.is_none() {
-            heading.table =
-                Some(recall(tables, |table| table.guessed, || Ok(SourceTable::guess(topic).into()))?.clone());
+            heading.table = Some(source_table(tables, &record.origin.partition.topic, [""; 3], false)?);
         }
-        heading.stamp = wants_stamps.then(|| (time.and_then(Cell::as_int), None).into());
+        heading.stamp = wants_stamps.then(|| Stamp::at(record, time.and_then(Cell::as_int), None));
         let all = Arc::make_mut(&mut sent.cells);
         let cells = self.columns.iter().map(|index| std::mem::take(&mut all[*index])).collect();
         Ok(Some((heading, Image { shape: self.row.clone(), cells })))

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::trailer::Trailers;
-use super::{Envelope, Heading, Rows, is_bookkeeping};
+use super::trailer::{Parts, Trailers};
+use super::{Envelope, Heading, Rows, is_bookkeeping, transaction};
 use crate::format::Unreadable;
 use crate::format::connect::Wrappers;
 use crate::format::json::{Members, Text};
-use crate::model::{SourceTable, Value};
+use crate::model::{Record, SourceTable, Stamp, Value};
 
 #[derive(Deserialize)]
 struct Parsed<'a> {
@@ -57,15 +57,25 @@ impl Memory {
         &mut self,
         value: &Value,
         tables: &mut Vec<Arc<SourceTable>>,
-        wants_stamps: bool,
+        stamped: Option<&Record>,
     ) -> Result<Envelope, Unreadable> {
         let Some((payload, schema)) = self.values.open(value)? else { return Ok(Envelope::Null) };
-        // A stamp is in the very numbers that a known trailer passes over.
-        let split = if wants_stamps { None } else { split(&payload) };
+        if stamped.is_some()
+            && payload.starts_with(r#"{"status":"#)
+            && let Some(boundary) = transaction::boundary(&payload)
+        {
+            return Ok(Envelope::Boundary(boundary));
+        }
+        let split = split(&payload);
         let trailer = split.as_ref().map(|(.., trailer)| *trailer);
-        let known = trailer.and_then(|trailer| self.trailers.recognise(trailer).cloned());
+        let known = trailer.and_then(|trailer| self.trailers.recognise(trailer));
+        let stamp = |[time, block]: Parts| {
+            stamped.map(|record| Stamp::at(record, time.parse().ok(), transaction::seat(block)))
+        };
         let (before, after, heading) = match split.zip(known) {
-            Some(((before, after, _), heading)) => (before, after, heading),
+            Some(((before, after, _), (heading, parts))) => {
+                (before, after, Heading { stamp: stamp(parts), ..heading.clone() })
+            }
             None => {
                 let Parsed { before, after, description, source, op, transaction } =
                     serde_json::from_str(&payload)?;
@@ -78,24 +88,21 @@ impl Memory {
                         is_bookkeeping(all.iter().map(|(name, _)| &*name.0).collect())
                     })
                 };
-                let Some(mut heading) =
+                let Some(heading) =
                     Heading::new(op.as_ref().map(|op| &*op.0), names, snapshot, tables, is_bookkeeping)?
                 else {
                     return Ok(Envelope::Bookkeeping);
                 };
-                let stamp = || {
-                    (
-                        ts_ms.and_then(|time| time.get().parse().ok()),
-                        transaction.and_then(|block| super::transaction::seat(block.get())),
-                    )
-                };
-                heading.stamp = wants_stamps.then(|| stamp().into());
+                let parts = [ts_ms, transaction].map(|part| part.map_or("", RawValue::get));
                 if heading.is_of_collection() {
                     let (after, description) = (parse(after)?, description.map(|raw| raw.get().into()));
-                    return Ok(Envelope::Change(heading, Rows::Document { after, description }));
+                    return Ok(Envelope::Change(
+                        Heading { stamp: stamp(parts), ..heading },
+                        Rows::Document { after, description },
+                    ));
                 }
-                trailer.inspect(|trailer| self.trailers.learn(trailer, &names, heading.clone()));
-                (parse(before)?, parse(after)?, heading)
+                trailer.and_then(|trailer| self.trailers.learn(trailer, &names, parts, heading.clone()));
+                (parse(before)?, parse(after)?, Heading { stamp: stamp(parts), ..heading })
             }
         };
         let mut image =

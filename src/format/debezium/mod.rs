@@ -16,9 +16,9 @@ use foldhash::HashMap;
 
 use super::avro::Plans;
 use super::connect::Schema;
-use super::{Unreadable, recall};
+use super::{Unreadable, source_table};
 use crate::format::Wire;
-use crate::model::{Change, Content, Failure, Image, Operation, Record, Seat, SourceTable, Stamp, Value};
+use crate::model::{Boundary, Change, Content, Failure, Image, Operation, Record, SourceTable, Stamp, Value};
 
 pub struct Debezium {
     plans: Plans,
@@ -37,6 +37,8 @@ enum Envelope {
     Null,
     /// A heartbeat, a transaction's boundary or a schema change.
     Bookkeeping,
+    /// A transaction's boundary that has been read already.
+    Boundary(Box<Boundary>),
     Change(Heading, Rows),
 }
 
@@ -46,8 +48,7 @@ struct Heading {
     operation: Operation,
     table: Option<Arc<SourceTable>>,
     is_amid_snapshot: bool,
-    /// The source's time and transaction, if they are wanted.
-    stamp: Option<Box<(Option<i64>, Option<Seat>)>>,
+    stamp: Option<Box<Stamp>>,
 }
 
 enum Rows {
@@ -79,17 +80,15 @@ impl Wire for Debezium {
             Some(memory) => memory,
             None => self.topics.entry(topic.clone()).or_default(),
         };
-        let key = memory.key(record, plans)?;
+        let (key, stamped) = (memory.key(record, plans)?, self.wants_stamps.then_some(record));
         let envelope = match &record.value {
             Some(value)
                 if value.shared.is_none()
                     && let Some(opened) = plans.open(&value.own)? =>
             {
-                opened.and_then(|(plan, data)| {
-                    avro::envelope(&plan, &data, &mut memory.tables, self.wants_stamps)
-                })
+                opened.and_then(|(plan, data)| avro::envelope(&plan, &data, &mut memory.tables, stamped))
             }
-            Some(value) => memory.json.envelope(value, &mut memory.tables, self.wants_stamps),
+            Some(value) => memory.json.envelope(value, &mut memory.tables, stamped),
             None => Ok(Envelope::Null),
         };
         Ok(match (envelope, key) {
@@ -98,12 +97,11 @@ impl Wire for Debezium {
             (Ok(Envelope::Change(heading, rows)), key) => {
                 let (key, twin_key) = (key.ok().flatten(), memory.twin_key(record, heading.operation, plans));
                 match memory.images(heading.operation, rows) {
-                    Ok((before, after)) => {
-                        Content::Change(heading.change(record, key, [before, after], twin_key))
-                    }
+                    Ok((before, after)) => Content::Change(heading.change(key, [before, after], twin_key)),
                     Err(unreadable) => unreadable.into_content("value", key),
                 }
             }
+            (Ok(Envelope::Boundary(boundary)), _) => Content::Boundary(boundary),
             (Ok(Envelope::Bookkeeping), _)
                 if self.wants_stamps
                     && let Some(value) = &record.value =>
@@ -112,7 +110,7 @@ impl Wire for Debezium {
                     .fields(value, plans)?
                     .ok()
                     .flatten()
-                    .and_then(|fields| transaction::boundary(&fields))
+                    .and_then(|fields| transaction::boundary(&fields.to_json()))
                     .map_or(Content::Nothing, Content::Boundary)
             }
             (Ok(Envelope::Bookkeeping), _) | (Ok(Envelope::Null), Ok(None)) => Content::Nothing,
@@ -205,20 +203,9 @@ impl Heading {
             None => return Err("has no `op`, so it is not a Debezium change event".into()),
         };
         let (name, is_collection) = if table.is_empty() { (collection, true) } else { (table, false) };
-        let is_it = |t: &Arc<SourceTable>| {
-            (&*t.name, &*t.schema, &*t.database, t.is_collection) == (name, schema, database, is_collection)
-        };
-        let new = || {
-            Ok(SourceTable {
-                database: database.into(),
-                schema: schema.into(),
-                name: name.into(),
-                guessed: false,
-                is_collection,
-            }
-            .into())
-        };
-        let table = if name.is_empty() { None } else { Some(recall(known, is_it, new)?.clone()) };
+        let table = (!name.is_empty())
+            .then(|| source_table(known, "", [database, schema, name], is_collection))
+            .transpose()?;
         let is_amid_snapshot =
             matches!(snapshot, "true" | "first" | "first_in_data_collection" | "last_in_data_collection");
         Ok(Some(Self { operation, table, is_amid_snapshot, stamp: None }))
@@ -230,13 +217,11 @@ impl Heading {
 
     fn change(
         self,
-        record: &Record,
         key: Option<Image>,
         [before, after]: [Option<Image>; 2],
         twin_key: Option<Image>,
     ) -> Change {
         let Self { operation, table, is_amid_snapshot, stamp } = self;
-        let stamp = stamp.map(|stamp| Stamp::at(record, stamp.0, stamp.1));
         Change {
             table,
             operation,
@@ -246,6 +231,7 @@ impl Heading {
             twin_key: twin_key.map(Box::new),
             is_amid_snapshot,
             stamp,
+            swelling: 0,
         }
     }
 }

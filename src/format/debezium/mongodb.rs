@@ -7,8 +7,10 @@ use indexmap::IndexMap;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
-use crate::format::{Unreadable, recall};
+use crate::format::json::{self, List};
+use crate::format::{Unreadable, allowance, recall};
 use crate::model::document::{self, Patch, PatchAction};
+use crate::model::limits::PATH_STEPS;
 use crate::model::{Cell, Field, Image, Notation, Operation, Shape};
 
 const ID: &str = "_id";
@@ -17,7 +19,7 @@ const ID: &str = "_id";
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "camelCase")]
 struct UpdateDescription {
-    removed_fields: Option<Vec<String>>,
+    removed_fields: Option<List<String, { size_of::<Patch>() }>>,
     updated_fields: Option<String>,
     truncated_arrays: Option<Vec<TruncatedArray>>,
 }
@@ -94,7 +96,7 @@ fn parse(text: &str) -> Option<Bson> {
 }
 
 fn members(text: &str) -> Result<Document, Unreadable> {
-    match parse(text) {
+    match allowance::spend(json::count_values(text) * size_of::<Bson>()).then(|| parse(text)).flatten() {
         Some(Bson::Document(members)) => Ok(members),
         _ => Err("has a document that is not extended JSON".into()),
     }
@@ -106,13 +108,17 @@ fn changed(description: UpdateDescription) -> Result<IndexMap<String, Cell>, Unr
         .into_iter()
         .flatten()
         .map(|array| (array.field, PatchAction::CutArray(array.size)));
-    let removed = description.removed_fields.into_iter().flatten().map(|path| (path, PatchAction::Remove));
+    let removed = description
+        .removed_fields
+        .into_iter()
+        .flat_map(|paths| paths.0)
+        .map(|path| (path, PatchAction::Remove));
     let set = members(description.updated_fields.as_deref().unwrap_or("{}"))?.into_iter();
     let mut fields = IndexMap::<String, Vec<Patch>>::new();
     for (path, action) in cut.chain(removed).chain(set.map(|(path, value)| (path, PatchAction::Set(value)))) {
-        let mut path: Vec<_> = path.split('.').map(String::from).collect();
-        if path.len() > crate::model::limits::PATH_STEPS {
-            return Err("updates a field that is nested more than 200 deep".into());
+        let mut path: Vec<_> = path.splitn(PATH_STEPS + 1, '.').map(String::from).collect();
+        if path.len() > PATH_STEPS {
+            return Err(Unreadable(format!("updates a field that is nested more than {PATH_STEPS} deep")));
         }
         fields.entry(path.remove(0)).or_default().push(Patch { path, action });
     }

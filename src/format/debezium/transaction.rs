@@ -1,10 +1,10 @@
 //! Debezium's transaction metadata: the block in each change, and the records of the transaction topic.
 
-use bytestring::ByteString;
 use serde::Deserialize;
+use smol_str::SmolStr;
 
 use crate::format::json::Text;
-use crate::model::{Boundary, Cell, Image, Seat};
+use crate::model::{Boundary, Seat};
 
 pub fn seat(block: &str) -> Option<Seat> {
     #[derive(Deserialize)]
@@ -13,41 +13,41 @@ pub fn seat(block: &str) -> Option<Seat> {
         id: Text<'a>,
         total_order: Option<u64>,
     }
-    let Block { id, total_order } = serde_json::from_str(block).ok()?;
+    let Block { id, total_order } = block.starts_with('{').then(|| serde_json::from_str(block).ok())??;
     Some(Seat { id: steady_part(&id.0), order: total_order, is_last: false })
 }
 
-pub fn boundary(record: &Image) -> Option<Box<Boundary>> {
+pub fn boundary(json: &str) -> Option<Box<Boundary>> {
+    #[derive(Deserialize)]
+    #[serde(bound(deserialize = "'de: 'a"))]
+    struct Sent<'a> {
+        status: Text<'a>,
+        id: Text<'a>,
+        ts_ms: Option<i64>,
+        data_collections: Option<Vec<Count>>,
+    }
     #[derive(Deserialize)]
     struct Count {
-        data_collection: String,
+        data_collection: SmolStr,
         event_count: u64,
     }
-    let cell = |name: &str| {
-        record.shape.fields.iter().position(|field| field.name == name).map(|index| &record.cells[index])
-    };
-    let count = |cell: &Cell| {
-        serde_json::from_str(cell.as_str()?)
-            .ok()
-            .map(|count: Count| (count.data_collection, count.event_count))
-    };
-    let counts = match (cell("status")?.as_str()?, cell("data_collections")) {
-        ("BEGIN", _) => None,
-        (_, Some(Cell::Array(tables))) => Some(tables.iter().map(count).collect::<Option<_>>()?),
-        _ => Some(Vec::new()),
-    };
+    let Sent { status, id, ts_ms, data_collections } = serde_json::from_str(json).ok()?;
+    let counts = data_collections
+        .unwrap_or_default()
+        .into_iter()
+        .map(|count| (count.data_collection, count.event_count));
     Some(
         Boundary {
-            id: steady_part(cell("id")?.as_str()?),
-            time: cell("ts_ms").and_then(Cell::as_int),
-            counts,
+            id: steady_part(&id.0),
+            time: ts_ms,
+            counts: (status.0 != "BEGIN").then(|| counts.collect()),
         }
         .into(),
     )
 }
 
 /// PostgreSQL's ids are `txid:lsn`, with another position in each record. MySQL's GTIDs have a colon too, and stay whole.
-fn steady_part(id: &str) -> ByteString {
+fn steady_part(id: &str) -> SmolStr {
     let is_number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
     id.split_once(':')
         .filter(|(txid, lsn)| is_number(txid) && is_number(lsn))

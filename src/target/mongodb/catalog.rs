@@ -5,7 +5,8 @@ use futures_util::TryStreamExt;
 use mongodb::Database;
 use mongodb::error::Result;
 
-use crate::model::{Case, Column, Table, TableName, Type, Unique, Zone};
+use super::documents::is_awkward;
+use crate::model::{Case, Check, Column, Table, TableName, Type, Unique, Zone};
 use crate::target::sqlite::declared_type;
 
 /// The column that stands for every field that has none. A whole document removes those. No field's name holds a NUL.
@@ -49,6 +50,16 @@ pub fn table(name: &TableName, definition: &(Document, Vec<Document>)) -> Table 
     (table.version, table.is_predictable) = (version(definition), true);
     table.is_open =
         schema.get_bool("additionalProperties").unwrap_or(true) || schema.contains_key("patternProperties");
+    if options.get_str("validationLevel").unwrap_or("strict") == "strict"
+        && options.get_str("validationAction").ok() != Some("warn")
+    {
+        let properties = schema.get_document("properties").unwrap_or(&none);
+        table.checks = properties
+            .iter()
+            .zip(1..)
+            .filter_map(|((name, rule), column)| check(name, rule, column))
+            .collect();
+    }
     let is_ordinary =
         collection.get_str("type").ok() == Some("collection") && !options.get_bool("capped").unwrap_or(false);
     table.objection = (!is_ordinary)
@@ -85,6 +96,18 @@ pub fn table(name: &TableName, definition: &(Document, Vec<Document>)) -> Table 
         }
     }
     table
+}
+
+/// A property's schema, where it asks for more than the column's type tells.
+fn check(name: &str, rule: &Bson, column: usize) -> Option<Check> {
+    let is_typing =
+        |word: &String| ["bsonType", "type", "maxLength", "title", "description"].contains(&&**word);
+    let condition = rule.clone().into_relaxed_extjson().to_string();
+    (name != "_id" && !is_awkward(name) && !rule.as_document()?.keys().all(is_typing)).then(|| Check {
+        name: name.into(),
+        columns: vec![column],
+        condition,
+    })
 }
 
 fn column(name: &str, property: &Document) -> Column {

@@ -1,10 +1,11 @@
 //! Rows as documents, filters and updates. A record's names and values never become operators or paths.
 
-use bson::{Bson, Document, RawDocumentBuf, doc};
+use bson::raw::CStr;
+use bson::{Bson, Document, RawBson, RawDocumentBuf, doc};
 
 use super::catalog::OTHER_FIELDS;
 use super::values::to_bson;
-use crate::model::{Cell, Class, Fault, Step, Table, document};
+use crate::model::{Cell, Class, Failure, Fault, Step, Table, document};
 use crate::target::{Result, misfit_fault};
 
 pub const MAX_DOCUMENT_BYTES: usize = 16 << 20;
@@ -19,9 +20,27 @@ pub fn is_awkward(name: &str) -> bool {
     name.is_empty() || name.starts_with('$') || name.contains('.')
 }
 
-pub fn whole(table: &Table, row: &[Cell], columns: impl Iterator<Item = usize>) -> Result<Document> {
+fn fields<'t>(
+    table: &'t Table,
+    row: &[Cell],
+    columns: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = Result<(&'t str, Bson)>> {
     let kept = columns.filter(|column| row[*column].is_given() && row[*column] != Cell::Removed);
-    kept.map(|column| Ok((table.columns[column].name.clone(), value(table, row, column)?))).collect()
+    kept.map(|column| Ok((&*table.columns[column].name, value(table, row, column)?)))
+}
+
+fn whole(table: &Table, row: &[Cell], columns: impl Iterator<Item = usize>) -> Result<Document> {
+    fields(table, row, columns).map(|field| field.map(|(name, value)| (name.into(), value))).collect()
+}
+
+/// The same, encoded at once. A `Document` would hash and copy each name.
+pub fn new(table: &Table, row: &[Cell], columns: &[usize]) -> Result<RawDocumentBuf> {
+    let mut raw = RawDocumentBuf::new();
+    for field in fields(table, row, columns.iter().copied()) {
+        let (name, value) = field?;
+        raw.append(<&CStr>::try_from(name).map_err(holds_nul)?, RawBson::try_from(value).map_err(holds_nul)?);
+    }
+    Ok(raw)
 }
 
 pub fn filter(table: &Table, row: &[Cell], columns: &[usize]) -> Result<Document> {
@@ -110,11 +129,23 @@ pub fn changed(table: &Table, mut stored: Document, row: &[Cell], columns: &[usi
     Ok(stored)
 }
 
-pub fn encoded(document: &Document) -> Result<RawDocumentBuf> {
-    let refuse = |class, code, message| Err(Fault::new(class, Step::Write, code, message).into());
-    match RawDocumentBuf::try_from(document) {
-        Ok(raw) if raw.as_bytes().len() <= MAX_DOCUMENT_BYTES => Ok(raw),
-        Ok(_) => refuse(Class::Truncation, "too_large", "the document is larger than MongoDB's 16 MiB"),
-        Err(_) => refuse(Class::Data, "nul_character", "a field's name holds a NUL character"),
-    }
+pub fn encoded(document: Document) -> Result<RawDocumentBuf> {
+    RawDocumentBuf::try_from(&document).map_err(holds_nul)
+}
+
+pub fn within_limit(raw: RawDocumentBuf) -> Result<RawDocumentBuf> {
+    let too_large = || {
+        Fault::new(
+            Class::Truncation,
+            Step::Write,
+            "too_large",
+            "the document is larger than MongoDB's 16 MiB",
+        )
+        .into()
+    };
+    (raw.as_bytes().len() <= MAX_DOCUMENT_BYTES).then_some(raw).ok_or_else(too_large)
+}
+
+fn holds_nul(_: bson::error::Error) -> Failure {
+    Fault::new(Class::Data, Step::Write, "nul_character", "a field's name holds a NUL character").into()
 }

@@ -3,7 +3,7 @@
 use bson::{Bson, Document};
 use mongodb::error::{Error, ErrorKind, TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT};
 
-use crate::model::{Class, Failure, Fault, Need, Step, Table};
+use crate::model::{Check, Class, Failure, Fault, Need, Step, Table};
 
 const UNAUTHORIZED: i32 = 13;
 const WRITE_CONFLICT: i32 = 112;
@@ -12,6 +12,14 @@ const OUTAGES: &[i32] = &[
     6, 7, 24, 43, 50, 64, 89, 91, 117, 189, 237, 246, 251, 262, 9001, 10107, 11600, 11601, 11602, 13435,
     13436, 14031,
 ];
+
+const INVALID: &str = "the collection's validator refuses the document";
+
+/// The refusal that a write would get.
+pub fn breach(Check { name, condition, .. }: &Check) -> Box<Fault> {
+    let detail = Some(format!("`{name}` must satisfy {condition}"));
+    Fault { detail, ..Fault::new(Class::Data, Step::Write, "121", INVALID) }.in_column(name).into()
+}
 
 pub fn code(error: &Error) -> Option<i32> {
     if let ErrorKind::Command(command) = &*error.kind { Some(command.code) } else { None }
@@ -76,7 +84,7 @@ pub fn write_error(error: &Document, table: &Table) -> Failure {
             .into();
         }
         11000 => (Class::Data, "another document has the same value in a unique index"),
-        121 => (Class::Data, "the collection's validator refuses the document"),
+        121 => (Class::Data, INVALID),
         10334 | 17280 | 17419 | 17420 => (Class::Truncation, "the document is too large for the target"),
         2 | 14 | 15 | 28 | 52 | 53 | 55 | 56 | 57 | 61 | 66 | 171 | 16755 | 16766 | 17261 | 17262 => {
             (Class::Data, "the target cannot take one of the values")

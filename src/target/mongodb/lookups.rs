@@ -2,9 +2,10 @@
 
 use bson::{Bson, Document, doc};
 use foldhash::HashMap;
+use futures_util::TryStreamExt;
 
 use super::{MongoDb, documents, values};
-use crate::model::{Cell, Table};
+use crate::model::{Cell, Check, Table, document};
 use crate::target::{Find, Result};
 
 const ROWS_IN_A_LIST: usize = 2000;
@@ -103,6 +104,29 @@ impl MongoDb {
             }
         }
         Ok(suspects)
+    }
+
+    /// The indexes of the rows whose value the validator refuses. It is asked outside the transaction.
+    pub(super) async fn breaking(
+        &self,
+        table: &Table,
+        check: &Check,
+        rows: &[&[Cell]],
+    ) -> Option<Vec<usize>> {
+        let (column, rule) =
+            (check.columns[0], document::from_json(serde_json::from_str(&check.condition).ok()?)?);
+        let sent = |(index, row): (usize, &&[Cell])| {
+            let is_written = row[column].is_given() && !matches!(row[column], Cell::Removed | Cell::Patch(_));
+            let value = documents::value(table, row, column).ok().filter(|_| is_written)?;
+            Some(doc! { "_id": index as i64, &check.name: value })
+        };
+        let stages = [
+            doc! { "$documents": { "$literal": Vec::from_iter(rows.iter().enumerate().filter_map(sent)) } },
+            doc! { "$match": { "$nor": [{ "$jsonSchema": { "properties": { &check.name: rule } } }] } },
+        ];
+        let found: Vec<Document> =
+            self.database(&table.name).aggregate(stages).await.ok()?.try_collect().await.ok()?;
+        found.iter().map(|document| document.get_i64("_id").ok().map(|index| index as usize)).collect()
     }
 
     /// By their values in `columns`, the keys of the documents that have the values of one of the rows.

@@ -14,7 +14,7 @@ use futures_util::TryStreamExt;
 use mongodb::options::ReadConcern;
 use mongodb::{Client, ClientSession, Database};
 
-use super::{Alteration, Capabilities, Find, Query, Result, Target, Undone, Write};
+use super::{Alteration, Capabilities, Constraints, Find, Query, Result, Target, Undone, Write};
 use crate::model::{Cell, Failure, Fault, Row, Table, TableName};
 use crate::target::ddl_refusal;
 use errors::{failure, refusal};
@@ -261,6 +261,21 @@ impl Target for MongoDb {
         self.suspects(table, key, rows).await
     }
 
+    async fn breaches(
+        &mut self,
+        table: &Table,
+        constraints: Constraints,
+        rows: &[&[Cell]],
+    ) -> Result<Vec<(usize, Box<Fault>)>> {
+        let mut breaches = Vec::new();
+        for check in table.checks.iter().filter(|_| constraints == Constraints::Checks) {
+            // It is only a hint, and servers before 5.1 cannot give it.
+            let found = self.breaking(table, check, rows).await.unwrap_or_default();
+            breaches.extend(found.into_iter().map(|index| (index, errors::breach(check))));
+        }
+        Ok(breaches)
+    }
+
     async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64> {
         match write {
             Write::Insert(rows) => self.insert(table, rows).await,
@@ -279,7 +294,7 @@ impl Target for MongoDb {
                 "on MongoDB, a follow-up is a command in JSON, such as {\"aggregate\": ...}".into(),
             ));
         };
-        let any = Table::new(TableName::bare(""), Vec::new(), Vec::new());
+        let any = Table::nameless();
         let reply = self
             .database(&any.name)
             .run_command(command)

@@ -1,8 +1,8 @@
 //! Inserts, updates and deletes, as many to a command as its size allows.
 
-use bson::{Bson, Document, RawArrayBuf, doc, rawdoc};
+use bson::{Bson, Document, RawArrayBuf, RawDocumentBuf, doc, rawdoc};
 
-use super::documents::{self, MAX_DOCUMENT_BYTES};
+use super::documents::{self, MAX_DOCUMENT_BYTES, encoded};
 use super::errors::{refusal, write_error};
 use super::{MongoDb, lookups};
 use crate::model::{Cell, Failure, Table};
@@ -12,7 +12,7 @@ const MOST_STATEMENTS: usize = 100_000;
 
 impl MongoDb {
     pub(super) async fn insert(&mut self, table: &Table, rows: &Rows<'_>) -> Result<u64> {
-        let new = rows.rows.iter().map(|row| documents::whole(table, row, rows.columns.iter().copied()));
+        let new = rows.rows.iter().map(|row| documents::new(table, row, &rows.columns));
         self.send(table, ("insert", "documents"), new).await
     }
 
@@ -29,7 +29,7 @@ impl MongoDb {
                 None => matched += self.rewrite(table, filter, row, &set.columns).await?,
             }
         }
-        Ok(matched + self.send(table, ("update", "updates"), statements.into_iter().map(Ok)).await?)
+        Ok(matched + self.send(table, ("update", "updates"), statements.into_iter().map(encoded)).await?)
     }
 
     pub(super) async fn delete(&mut self, table: &Table, Find { by, one_twin }: &Find<'_>) -> Result<u64> {
@@ -49,7 +49,7 @@ impl MongoDb {
         only_one: bool,
     ) -> Result<u64> {
         let statements =
-            filters.into_iter().map(|filter| Ok(doc! { "q": filter, "limit": i32::from(only_one) }));
+            filters.into_iter().map(|filter| encoded(doc! { "q": filter, "limit": i32::from(only_one) }));
         self.send(table, ("delete", "deletes"), statements).await
     }
 
@@ -67,10 +67,10 @@ impl MongoDb {
             (doc! { "_id": { "$eq": &id } }, documents::changed(table, stored, row, columns)?);
         if new.get("_id") == Some(&id) {
             let statement = doc! { "q": itself, "u": [{ "$replaceWith": { "$literal": new } }] };
-            return self.send(table, ("update", "updates"), [Ok(statement)].into_iter()).await;
+            return self.send(table, ("update", "updates"), [encoded(statement)].into_iter()).await;
         }
         self.delete_matches(table, vec![itself], true).await?;
-        self.send(table, ("insert", "documents"), [Ok(new)].into_iter()).await
+        self.send(table, ("insert", "documents"), [encoded(new)].into_iter()).await
     }
 
     /// Returns how many documents were inserted, matched or deleted. Nothing is sent if any statement cannot be.
@@ -78,11 +78,11 @@ impl MongoDb {
         &mut self,
         table: &Table,
         (verb, list): (&str, &str),
-        statements: impl Iterator<Item = Result<Document>>,
+        statements: impl Iterator<Item = Result<RawDocumentBuf>>,
     ) -> Result<u64> {
         let mut lists: Vec<(RawArrayBuf, usize)> = Vec::new();
         for statement in statements {
-            let statement = documents::encoded(&statement?)?;
+            let statement = documents::within_limit(statement?)?;
             let has_room = |(open, count): &(RawArrayBuf, usize)| {
                 *count < MOST_STATEMENTS
                     && open.as_bytes().len() + statement.as_bytes().len() < MAX_DOCUMENT_BYTES

@@ -17,7 +17,7 @@ use crate::model::{Cell, Failure, Fault, Row, Table, TableName, Type};
 use crate::target::ddl_refusal;
 use dialect::{Sets, Single};
 use errors::{failure, refusal};
-use statements::Packets;
+use statements::{Packets, Statements};
 
 pub use address::Address;
 
@@ -44,10 +44,13 @@ impl MySql {
         }
     }
 
-    async fn execute(&mut self, table: &Table, statements: Vec<String>) -> Result<u64> {
-        let mut affected = 0;
-        for statement in statements {
-            self.connection.query_drop(statement).await.map_err(|error| refusal(error, table))?;
+    async fn execute(&mut self, table: &Table, mut statements: Statements<'_>) -> Result<u64> {
+        let (mut affected, mut next) = (0, statements.next());
+        while let Some(statement) = next.transpose()? {
+            let ran;
+            (ran, next) =
+                tokio::join!(biased; self.connection.query_drop(statement), async { statements.next() });
+            ran.map_err(|error| refusal(error, table))?;
             affected += self.connection.affected_rows();
             // Even in strict mode, some changes to a value are only a note.
             if self.connection.get_warnings() > 0 {
@@ -339,7 +342,7 @@ impl Target for MySql {
     async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64> {
         let packets = self.packets();
         let statements = match write {
-            Write::Insert(rows) => packets.inserts(table, rows)?,
+            Write::Insert(rows) => return self.execute(table, packets.inserts(table, rows)).await,
             Write::Update { find, set }
                 if find.one_twin
                     || set.rows.len() == 1
@@ -357,14 +360,14 @@ impl Target for MySql {
             Write::Delete(find) => packets.sets(&sql::delete::<Sets>(table, find), table, &[&find.by])?,
             Write::DeleteAll => vec![sql::delete_all(table)],
         };
-        self.execute(table, statements).await
+        self.execute(table, Box::new(statements.into_iter().map(Ok))).await
     }
 
     /// In the session's own mode, a string in double quotes would be a name.
     async fn run_statement(&mut self, statement: &str) -> Result<()> {
         self.run("SET @own_mode = @@sql_mode, sql_mode = DEFAULT").await?;
-        let any = Table::new(TableName::bare(""), Vec::new(), Vec::new());
-        let ran = self.connection.query_drop(statement).await.map_err(|error| errors::refusal(error, &any));
+        let ran =
+            self.connection.query_drop(statement).await.map_err(|error| refusal(error, &Table::nameless()));
         self.run("SET sql_mode = @own_mode").await.and(ran)
     }
 

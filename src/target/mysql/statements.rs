@@ -7,7 +7,12 @@ use crate::target::{Query, Result, Rows, sql};
 
 /// Left for the packet's own header.
 const SPARE_BYTES: usize = 64;
+/// Statements grow from this size, so that the server begins early and the rest is written while it works.
+const FIRST_BYTES: usize = 64 * 1024;
 
+pub type Statements<'a> = Box<dyn Iterator<Item = Result<String>> + Send + 'a>;
+
+#[derive(Clone, Copy)]
 pub struct Packets {
     /// No statement is longer.
     pub max_bytes: usize,
@@ -18,13 +23,13 @@ pub struct Packets {
 }
 
 impl Packets {
-    pub fn inserts(&self, table: &Table, rows: &Rows) -> Result<Vec<String>> {
+    pub fn inserts<'a>(self, table: &'a Table, rows: &'a Rows) -> Statements<'a> {
         let statement = format!(
             "INSERT INTO {} ({}) VALUES {GAP}",
             sql::table_name(&table.name),
             sql::column_list(table, &rows.columns)
         );
-        self.split(&statement, rows.rows.len(), |row, out| {
+        self.split(&statement, rows.rows.len(), FIRST_BYTES, |row, out| {
             out.push('(');
             for (place, index) in rows.columns.iter().enumerate() {
                 let (cell, column) = (&rows.rows[row][*index], &table.columns[*index]);
@@ -40,7 +45,7 @@ impl Packets {
 
     /// The rows of the sets go side by side, with their number last.
     pub fn sets(&self, statement: &str, table: &Table, sets: &[&Rows]) -> Result<Vec<String>> {
-        self.split(statement, sets[0].rows.len(), |row, out| {
+        self.split(statement, sets[0].rows.len(), self.usual_bytes, |row, out| {
             out.extend([self.row_keyword, "("]);
             for (cell, column) in cells(sets, row) {
                 write_literal(cell, &table.columns[column], out);
@@ -48,6 +53,7 @@ impl Packets {
             }
             out.extend([itoa::Buffer::new().format(row + 1), ")"]);
         })
+        .collect()
     }
 
     pub fn each_row(&self, statement: &str, table: &Table, sets: &[&Rows]) -> Result<Vec<String>> {
@@ -60,25 +66,34 @@ impl Packets {
         (0..sets[0].rows.len()).map(filled).collect()
     }
 
-    fn split(&self, statement: &str, rows: usize, write: impl Fn(usize, &mut String)) -> Result<Vec<String>> {
-        let (start, end) = statement.split_once(GAP).expect("it has a gap");
-        let room = self.usual_bytes.min(self.max_bytes - SPARE_BYTES).saturating_sub(end.len());
-        let (mut statements, mut open) = (Vec::new(), start.to_owned());
-        for row in 0..rows {
-            let before = open.len();
-            open.push_str(if row == 0 { "" } else { "," });
-            write(row, &mut open);
-            if open.len() > room && row > 0 {
-                let next = [start, &open[before + 1..]].concat();
-                open.truncate(before);
-                statements.push(std::mem::replace(&mut open, next));
+    fn split<'a>(
+        self,
+        statement: &str,
+        rows: usize,
+        mut room: usize,
+        write: impl Fn(usize, &mut String) + Send + 'a,
+    ) -> Statements<'a> {
+        let (start, end) = statement
+            .split_once(GAP)
+            .map(|(start, end)| (start.to_owned(), end.to_owned()))
+            .expect("it has a gap");
+        let (most, mut next) =
+            (self.usual_bytes.min(self.max_bytes - SPARE_BYTES).saturating_sub(end.len()), 0);
+        Box::new(std::iter::from_fn(move || {
+            let (mut open, first) = (start.clone(), next);
+            while next < rows {
+                let before = open.len();
+                open.push_str(if next == first { "" } else { "," });
+                write(next, &mut open);
+                if open.len() > room.min(most) && next > first {
+                    open.truncate(before);
+                    break;
+                }
+                next += 1;
             }
-        }
-        statements
-            .into_iter()
-            .chain((rows > 0).then_some(open))
-            .map(|statement| self.checked(statement + end))
-            .collect()
+            room = room.saturating_mul(8);
+            (next > first).then(|| self.checked(open + &end))
+        }))
     }
 
     /// The server would drop the connection, which looks like an outage.

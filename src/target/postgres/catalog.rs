@@ -73,7 +73,7 @@ const CHECKS: &str = "
 
 /// The triggers of foreign keys are internal. A partition may have its own.
 const IS_PREDICTABLE: &str = "
-    SELECT relkind = 'r' AND NOT relhasrules AND NOT relhassubclass
+    SELECT relkind = 'r' AND NOT relhasrules AND NOT relhassubclass AND NOT row_security_active(oid)
            AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal)
     FROM pg_class WHERE oid = $1";
 

@@ -135,6 +135,14 @@ pub fn screen(table: &Table, unique: &Unique, key: &[usize], columns: &[usize]) 
     )
 }
 
+/// Like COPY, it gives identity columns the values that are sent.
+pub fn insert(table: &Table, columns: &[usize]) -> String {
+    let source = <Dialect as sql::Dialect>::row_source(columns.len()).unwrap_or_default();
+    let values = list(sql::pairs::<Dialect>(table, columns, 0).map(|(_, value)| value), ", ");
+    let (name, columns) = (sql::table_name(&table.name), sql::column_list(table, columns));
+    format!("INSERT INTO {name} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {source}")
+}
+
 /// Yields the number of each row that breaks it.
 pub fn breaking(table: &Table, check: &Check) -> String {
     let source = <Dialect as sql::Dialect>::row_source(check.columns.len()).unwrap_or_default();

@@ -7,14 +7,13 @@ mod catalog;
 mod dialect;
 mod errors;
 mod text;
+mod writes;
 
 use std::pin::pin;
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::{SinkExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use tokio_postgres::Client;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{self, ToSql};
 
 use super::{Capabilities, Find, Query, Result, Rows, Target, Undone, Write, sql};
@@ -25,9 +24,6 @@ use dialect::Dialect;
 use errors::{failure, refusal};
 
 pub use address::Address;
-
-/// The server reads a whole message before it parses any of it.
-const COPY_PIECE_BYTES: usize = 64 * 1024;
 
 /// Settings are made for each transaction, since a pooler may swap the session between two.
 /// A wait for a lock ends as an outage, which makes it visible and lets frozen members be evicted.
@@ -97,49 +93,15 @@ impl Postgres {
         self.run(&sql).await.map_err(ddl_refusal)
     }
 
-    async fn copy(&self, table: &Table, rows: &Rows<'_>) -> std::result::Result<u64, tokio_postgres::Error> {
-        let (name, columns) = (sql::table_name(&table.name), sql::column_list(table, &rows.columns));
-        let binary = binary::Columns::of(table, rows);
-        let (format, start, end) = if binary.is_some() {
-            ("binary", binary::HEADER, binary::TRAILER)
-        } else {
-            ("text", &[][..], &[][..])
-        };
-        let mut sink = pin!(
-            self.client.copy_in(&format!("COPY {name} ({columns}) FROM STDIN (FORMAT {format})")).await?
-        );
-        let (mut piece, mut line) = (start.to_vec(), String::new());
-        for row in &rows.rows {
-            match &binary {
-                Some(columns) => columns.put_row(row, &mut piece),
-                None => text::put_row(row, &rows.columns, &mut line, &mut piece),
-            }
-            if piece.len() >= COPY_PIECE_BYTES {
-                sink.send(Bytes::from(std::mem::replace(
-                    &mut piece,
-                    Vec::with_capacity(COPY_PIECE_BYTES + 1024),
-                )))
-                .await?;
-            }
-        }
-        sink.feed([&piece, end].concat().into()).await?;
-        sink.finish().await
-    }
-
-    async fn execute(
-        &self,
-        table: &Table,
-        sql: &str,
-        sets: &[&Rows<'_>],
-    ) -> std::result::Result<u64, tokio_postgres::Error> {
-        self.client.execute_typed(sql, &parameters(&array::of_rows(table, sets))).await
-    }
-
     /// Runs a query that yields numbers of rows, and returns their indexes.
     async fn indexes(&self, table: &Table, sql: &str, rows: &Rows<'_>) -> Result<Vec<usize>> {
-        let found = self.client.query_typed(sql, &parameters(&array::of_rows(table, &[rows]))).await;
-        let found = found.map_err(|error| refusal(error, table))?;
-        Ok(found.iter().map(|row| row.get::<_, i64>(0) as usize - 1).collect())
+        let (sql, arrays) = (format!("SELECT ARRAY({sql})"), array::of_rows(table, &[rows]));
+        let found = self
+            .client
+            .query_typed(&sql, &parameters(&arrays))
+            .await
+            .map_err(|error| refusal(error, table))?;
+        Ok(found[0].get::<_, Vec<i64>>(0).into_iter().map(|number| number as usize - 1).collect())
     }
 
     async fn query(
@@ -312,38 +274,11 @@ impl Target for Postgres {
     }
 
     async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64> {
-        let written = match write {
-            Write::Insert(rows) if rows.columns.is_empty() => {
-                let (name, count) = (sql::table_name(&table.name), rows.rows.len());
-                self.execute(
-                    table,
-                    &format!("INSERT INTO {name} SELECT FROM generate_series(1, {count})"),
-                    &[],
-                )
-                .await
-            }
-            // COPY is prepared first, and a pooler keeps two steps on one session only within a transaction.
-            Write::Insert(_) if !self.is_in_transaction => {
-                self.begin().await?;
-                let written = self.write(table, write).await;
-                return self.commit().await.and(written);
-            }
-            Write::Insert(rows) => match self.copy(table, rows).await {
-                // A column has another type than when the catalog was read.
-                Err(error) if error.code() == Some(&SqlState::INVALID_BINARY_REPRESENTATION) => {
-                    return Err(Failure::Stale);
-                }
-                copied => copied,
-            },
-            Write::Update { find, set } => {
-                self.execute(table, &sql::update::<Dialect>(table, find, set), &[set, &find.by]).await
-            }
-            Write::Delete(find) => {
-                self.execute(table, &sql::delete::<Dialect>(table, find), &[&find.by]).await
-            }
-            Write::DeleteAll => self.execute(table, &sql::delete_all(table), &[]).await,
-        };
-        written.map_err(|error| refusal(error, table))
+        self.write_each(&[(table, write)]).await.remove(0)
+    }
+
+    async fn write_each(&mut self, writes: &[(&Table, &Write<'_>)]) -> Vec<Result<u64>> {
+        self.send(writes).await
     }
 
     async fn run_statement(&mut self, statement: &str) -> Result<()> {

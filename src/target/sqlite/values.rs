@@ -78,7 +78,10 @@ impl Affinity {
             _ => text
                 .parse()
                 .ok()
-                .filter(|real: &f64| decimal::parts(&real.to_string()) == decimal::parts(text))
+                // A double keeps any fifteen digits.
+                .filter(|real: &f64| {
+                    text.len() <= 15 || decimal::parts(&real.to_string()) == decimal::parts(text)
+                })
                 .map(ValueRef::Real),
         }
     }

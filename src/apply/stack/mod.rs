@@ -1,24 +1,17 @@
 //! The error stack as a batch sees it: the open exceptions of its keys, and those that it adds.
 
-use std::borrow::Cow;
-use std::time::{Duration, Instant};
+mod absorb;
+mod load;
 
-use foldhash::{HashMap, HashSet};
+use std::time::Instant;
 
-use super::edit::{self, Edit};
-use super::identity::Identity;
-use super::job::Item;
-use super::revive::{self, Revived, revive};
-use super::route::{Destination, Route, Router};
-use super::store;
-use crate::apply::edit::IfMissing;
-use crate::format::Decoder;
-use crate::ledger::{Keys, Ledger, Parked, ParkedState, Sieve, Summary};
-use crate::model::{Cell, Class, Content, Fault, Need, Operation, Record, Step};
-use crate::target::{Result, Target};
+use foldhash::HashMap;
 
-/// Counting a million open exceptions takes too long to do for every batch.
-const RECOUNT_EVERY: Duration = Duration::from_secs(5);
+use crate::apply::edit::Edit;
+use crate::apply::identity::Identity;
+use crate::apply::route::Router;
+use crate::ledger::{Parked, ParkedState, Summary};
+use crate::model::{Cell, Class, Fault, Need, Operation, Record};
 
 pub struct Exception {
     pub provenance: Provenance,
@@ -137,25 +130,6 @@ impl Exception {
     pub fn lacks_unique_value(&self) -> bool {
         matches!(&self.provenance, Provenance::Batch { fault, .. } if fault.need == Some(Need::FreeValue))
     }
-
-    fn stored(
-        parked: Parked,
-        key: Option<Identity>,
-        route: &mut Route,
-        destination: &Destination,
-        decoder: &mut Decoder,
-    ) -> Result<Self> {
-        let (edit, parts) = match decoder.decode(&parked.record().corrected())? {
-            Content::Change(own) => {
-                let Revived { edit, parts } =
-                    revive(&parked, &own, &revive::absorbed(&parked, decoder)?, route, destination);
-                (edit.ok().flatten(), parts)
-            }
-            _ => (None, parked.records.iter().map(|record| Part::new(record, None)).collect()),
-        };
-        let state = parked.summary.state;
-        Ok(Self::new(Provenance::Ledger(parked.into()), route.destination, state, key, edit, parts))
-    }
 }
 
 impl Stack {
@@ -164,75 +138,6 @@ impl Stack {
             pending: router.destinations.iter().map(|destination| destination.pending).collect(),
             ..Self::default()
         }
-    }
-
-    /// Reads the pending changes of the items' keys. With a sieve, a table that has none costs nothing.
-    pub async fn load(
-        ledger: &Ledger,
-        sieve: Option<&Sieve>,
-        target: &mut dyn Target,
-        router: &mut Router,
-        decoder: &mut Decoder,
-        items: &[Item<'_>],
-    ) -> Result<Self> {
-        let known: HashSet<_> =
-            items.iter().filter_map(|item| Some(item.parked.as_ref()?.0.summary.slot)).collect();
-        let mut routes = HashMap::default();
-        for run in items
-            .chunk_by(|a, b| a.route == b.route)
-            .filter(|run| run.iter().any(|item| item.edit().is_some()))
-        {
-            routes.insert(router.routes[run[0].route].destination, run[0].route);
-        }
-        let mut stack = Self::new(router);
-        for (destination, route) in routes {
-            let (label, mut pending) = (&router.destinations[destination].label, stack.pending[destination]);
-            if sieve.is_some_and(|sieve| !sieve.may_have(label))
-                || (pending.all <= 0 && !ledger.has_any(target, Some(label), &ParkedState::PENDING).await?)
-            {
-                stack.pending[destination] = Pending::default();
-                continue;
-            }
-            let is_near_limit = (pending.all as u64).saturating_add(items.len() as u64)
-                >= router.routes[route].policy().stack_limit;
-            if known.is_empty()
-                && (is_near_limit
-                    || pending.waiting > 0
-                    || pending.counted_at.is_none_or(|at| at.elapsed() > RECOUNT_EVERY))
-            {
-                let (all, waiting) = ledger.count_pending(target, label).await?;
-                pending =
-                    Pending { all: all as i64, waiting: waiting as i64, counted_at: Some(Instant::now()) };
-            }
-            let edits = || {
-                items
-                    .iter()
-                    .filter(|item| router.routes[item.route].destination == destination)
-                    .filter_map(Item::edit)
-            };
-            let rows = edits()
-                .flat_map(|edit| [edit.finds, edit.new_key(), edit.twin.as_ref().map(|twin| twin.0)])
-                .flatten();
-            let passes = sieve.map(|sieve| sieve.test(ledger, label));
-            let passes = |hash: &i64| passes.as_ref().is_none_or(|passes| passes(*hash));
-            let rows: HashMap<_, _> =
-                rows.map(|key| (key.stored(), key)).filter(|(hash, _)| passes(hash)).collect();
-            let groups: HashSet<_> =
-                edits().filter_map(|edit| edit.group).map(Identity::stored).filter(passes).collect();
-            let keys = Keys { rows: rows.keys().copied().collect(), groups: groups.into_iter().collect() };
-            for parked in ledger.pending_for(target, label, keys, &known).await? {
-                let key = parked.hashes.row.and_then(|hash| rows.get(&hash).copied());
-                stack.push(Exception::stored(
-                    parked,
-                    key,
-                    &mut router.routes[route],
-                    &router.destinations[destination],
-                    decoder,
-                )?);
-            }
-            stack.pending[destination] = pending;
-        }
-        Ok(stack)
     }
 
     pub fn push(&mut self, exception: Exception) {
@@ -342,84 +247,6 @@ impl Stack {
             .copied()
             .filter(|i| !self.exceptions[*i].is_closed && concerns(&self.exceptions[*i]));
         pending.take(if is_keyless { 1 } else { usize::MAX }).collect()
-    }
-
-    /// What an edit amounts to together with the exceptions that it meets. `None` if that is nothing:
-    /// the delete of a row that never landed.
-    pub fn absorb<'a>(
-        &self,
-        met: &[usize],
-        edit: Cow<'a, Edit>,
-        route: &Route,
-        destination: &Destination,
-    ) -> Option<Cow<'a, Edit>> {
-        use Operation::*;
-        if met.is_empty() {
-            return Some(edit);
-        }
-        if store::flags_its_row(&edit, route, destination) {
-            // Like any delete it needs none of their values, and their row may never have landed.
-            return Some(Cow::Owned(Edit { if_missing: IfMissing::Nothing, ..edit.into_owned() }));
-        }
-        let Edit { mut operation, mut row, mut before, .. } = (*edit).clone();
-        for exception in met.iter().rev().map(|index| &self.exceptions[*index]) {
-            let Some(earlier) = &exception.edit else {
-                let message = "the row's open exception cannot be read for this table, so its unchanged values are not known";
-                let lost = edit
-                    .unchanged_column()
-                    .map(|_| Fault::new(Class::Data, Step::Check, "unchanged", message).into());
-                return Some(Cow::Owned(Edit { fault: edit.fault.clone().or(lost), ..(*edit).clone() }));
-            };
-            // After a conflict the target's row is as the later change expects it. After bad data it is one step behind.
-            let is_behind = exception.state == ParkedState::Held || !exception.class().is_conflict();
-            match (earlier.operation, operation) {
-                (Delete | Tombstone, Insert) if is_behind => operation = Upsert,
-                (Delete | Tombstone, _) => {}
-                (Insert | Upsert, Delete | Tombstone) if is_behind => {
-                    if edit.fault.is_some() || destination.key.columns.is_empty() {
-                        return None;
-                    }
-                    operation = Tombstone;
-                }
-                (_, Delete | Tombstone) => row = earlier.before.clone().unwrap_or(row),
-                // A row that was to be overwritten may be there, and must not stay behind under its old key.
-                (Upsert, Update) if before.is_some() && !destination.key.columns.is_empty() => {}
-                (Insert | Upsert, Update) if is_behind => (operation, before) = (earlier.operation, None),
-                (Update, Upsert) if earlier.before.is_some() => {
-                    (operation, before) = (Update, earlier.before.clone())
-                }
-                _ => before = earlier.before.clone().or(before),
-            }
-            if earlier.operation.removes() {
-                break;
-            } else if !operation.removes() {
-                edit::fill(&mut row, &earlier.row);
-            }
-        }
-        Some(Cow::Owned(edit.with_rows(operation, row, before, route, destination)))
-    }
-
-    /// The records of the exceptions met and then `parts`, less those that give nothing any more:
-    /// a row that is rejected for ever must not grow for ever.
-    pub fn parts(&self, met: &[usize], mut parts: Vec<Part>) -> Vec<Part> {
-        let mut covered = parts
-            .last()
-            .map(|own| own.gives.iter().map(|gives| *gives && !own.has_patches).collect::<Vec<_>>())
-            .unwrap_or_default();
-        let earlier: Vec<_> = met.iter().flat_map(|index| &self.exceptions[*index].parts).collect();
-        let gives_old_row = earlier.iter().position(|part| part.gives.last() == Some(&true));
-        for (age, part) in earlier.into_iter().enumerate().rev() {
-            if gives_old_row == Some(age)
-                || part.gives.iter().zip(&covered).any(|(gives, covered)| *gives && !covered)
-            {
-                covered
-                    .iter_mut()
-                    .zip(&part.gives)
-                    .for_each(|(covered, gives)| *covered |= *gives && !part.has_patches);
-                parts.insert(0, part.clone());
-            }
-        }
-        parts
     }
 
     pub fn close(&mut self, indexes: &[usize]) {

@@ -44,6 +44,9 @@ impl Expected {
 
     /// Whether or not its topic exists yet.
     pub fn includes(&mut self, table: &str) -> bool {
+        if let Some(is_known) = self.known.get(table) {
+            return *is_known;
+        }
         let Some(Framing::Topic { topic, read }) = &self.rulebook.framing else { return true };
         *self.known.entry(table.into()).or_insert_with(|| {
             let own_topic = prefix(topic).to_owned() + &in_a_topic(table);

@@ -1,27 +1,30 @@
 //! Where each source table's records go, and what is known of the table there.
 
+mod key;
+mod relations;
+
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::bind::{Bindings, Part};
-use super::check::Checks;
-use super::identity::Identity;
-use super::links::Link;
-use super::names::{self, Listing};
-use super::stack::Pending;
-use super::{Rulebook, TableRules};
-use crate::apply::Store;
+use crate::apply::bind::{Bindings, Part};
+use crate::apply::check::Checks;
+use crate::apply::identity::Identity;
+use crate::apply::links::Link;
+use crate::apply::names::Listing;
+use crate::apply::stack::Pending;
 use crate::apply::wariness::Wariness;
+use crate::apply::{Rulebook, TableRules};
 use crate::format::debezium::mongodb;
 use crate::ledger::{KnownRoute, Ledger};
+use crate::model::limits::TABLES;
 use crate::model::{
-    Cell, Change, Class, Failure, Fault, Image, Relation, SharedRow, SourceTable, Step, Table, TableName,
+    Cell, Change, Class, Failure, Fault, Image, SharedRow, SourceTable, Step, Table, TableName,
 };
-use crate::policy::{Action, Layer, Policy};
-use crate::target::{Alteration, Capabilities, Result, Target};
+use crate::policy::Policy;
+use crate::target::{Capabilities, Result, Target};
 
 /// The route and the destination of records that belong to no table.
 pub const NOWHERE: usize = 0;
@@ -85,6 +88,12 @@ pub struct Router {
     described: HashMap<TableName, Option<Arc<Table>>>,
 }
 
+pub fn too_many_tables() -> Failure {
+    Failure::Fatal(format!(
+        "the records name more than {TABLES} tables; share their topics among several tasks"
+    ))
+}
+
 impl Route {
     pub fn policy(&self) -> &Policy {
         self.rules.policy()
@@ -140,8 +149,7 @@ impl Router {
         ledger: Option<&Ledger>,
         target: &mut dyn Target,
     ) -> Result<Self> {
-        let listing =
-            Listing { tables: target.list_tables().await?, capabilities: target.capabilities().clone() };
+        let listing = Listing::read(target).await?;
         let known = match ledger {
             Some(ledger) => ledger.routes(target).await?,
             None => Vec::new(),
@@ -158,7 +166,7 @@ impl Router {
             grown: Vec::new(),
             described,
         };
-        router.add_destination(Table::new(TableName::bare(""), vec![], vec![]));
+        router.add_destination(Table::nameless());
         router.add_route(Arc::default(), "".into(), NOWHERE, None);
         Ok(router)
     }
@@ -179,6 +187,7 @@ impl Router {
         let key = (topic.clone(), source);
         self.last = match self.index.get(&key) {
             Some(route) => *route,
+            None if self.routes.len() > TABLES => return Err(too_many_tables()),
             None => {
                 let (destination, fault) = self.resolve(target, topic, &key.1).await?;
                 self.add_route(key.1.clone(), topic.clone(), destination, fault);
@@ -216,70 +225,6 @@ impl Router {
                 Err(Fault::new(Class::Undecodable, Step::Decode, "no_table", message).into())
             }
         }
-    }
-
-    /// The target's primary key, else the topology's `key`, else the record's.
-    pub fn key_for(&self, route: usize, change: Option<&Change>) -> std::result::Result<Key, Box<Fault>> {
-        let route = &self.routes[route];
-        if route.rules.settings.store == Store::Changelog {
-            return Ok(Key::default());
-        }
-        let change = change.map(|change| route.view(change));
-        let change = change.as_deref();
-        let Destination { table, label, .. } = &self.destinations[route.destination];
-        let column = |name: &str| {
-            names::column(table, name, self.listing.capabilities.max_name_bytes).map_err(|_| {
-                let message =
-                    format!("`{label}` has no column `{name}` for the key; add it, or name another `key`");
-                Box::new(Fault::of_table("no_column", message).in_column(name))
-            })
-        };
-        let columns_of = |image: &Image| -> Vec<_> {
-            let named = image
-                .shape
-                .fields
-                .iter()
-                .filter(|field| field.name != TABLE_IN_KEY && !field.name.is_empty());
-            named.filter_map(|field| route.bindings.renamed(&field.name)).map(column).collect()
-        };
-        // A primary key that the target makes up for itself cannot find the source's rows.
-        let is_the_targets_own = || {
-            let image = change.and_then(|c| c.after.as_ref().or(c.before.as_ref()).or(c.key.as_ref()));
-            image.is_some_and(|image| {
-                columns_of(image).iter().flatten().all(|sent| !table.primary_key.contains(sent))
-            })
-        };
-        let named = &route.rules.settings.key;
-        let columns: Vec<_> = if !table.primary_key.is_empty() && (named.is_empty() || !is_the_targets_own())
-        {
-            table.primary_key.clone()
-        } else if !named.is_empty() {
-            named.iter().map(|name| column(name)).collect::<std::result::Result<_, _>>()?
-        } else {
-            change
-                .and_then(|c| c.key.as_ref())
-                .into_iter()
-                .flat_map(columns_of)
-                .collect::<std::result::Result<_, _>>()?
-        };
-        let is_exactly =
-            |index: &[usize]| index.len() == columns.len() && index.iter().all(|c| columns.contains(c));
-        let is_unique = !columns.is_empty()
-            && (is_exactly(&table.primary_key)
-                || table.uniques.iter().any(|u| u.plain && is_exactly(&u.columns)));
-        let chose_allow = route
-            .rules
-            .errors
-            .settings
-            .iter()
-            .any(|s| s.value == Action::Allow.name() && s.layer != Layer::Merge);
-        if is_unique && chose_allow {
-            let message = format!(
-                "`duplicate_insert: allow` cannot work while `{label}` has a unique index on its key"
-            );
-            return Err(Fault::of_table("unique_key", message).into());
-        }
-        Ok(Key { columns, is_unique })
     }
 
     pub fn capabilities(&self) -> &Capabilities {
@@ -395,106 +340,6 @@ impl Router {
              or give both the same `into` if they belong together"
         );
         Some(Fault::of_table("collision", message))
-    }
-
-    /// Resolves the last route's rules and its table's foreign keys against the catalog.
-    async fn add_rules(&mut self, target: &mut dyn Target) -> Result<()> {
-        let index = self.routes.len() - 1;
-        let Route { rules, destination, .. } = self.routes[index].clone();
-        let settings = &rules.settings;
-        let named = || {
-            settings
-                .columns
-                .compute
-                .keys()
-                .chain(settings.assert.values().flat_map(|condition| &condition.inputs))
-                .chain(&rules.policy().stack_key)
-        };
-        let referring = settings.references.values().flat_map(|reference| &reference.columns);
-        let table = &mut self.destinations[destination].table;
-        let width = table.columns.len();
-        let own_fields = settings.store.fields();
-        named()
-            .chain(referring)
-            .chain(&settings.key)
-            .chain(own_fields.iter().map(|field| &field.name))
-            .for_each(|name| table.learn(name));
-        if table.columns.len() > width {
-            self.grown.push(destination);
-            self.routes.iter_mut().for_each(|route| route.bindings.forget());
-        }
-        let table = self.destinations[destination].table.clone();
-        let (mut parents, mut children) = (self.destinations[destination].parents.clone(), Vec::new());
-        parents.retain(|link| link.rule.is_some());
-        for (relations, links) in [(&table.foreign_keys, &mut parents), (&table.referrers, &mut children)] {
-            for Relation { other, columns, other_columns, .. } in relations {
-                links.extend(
-                    self.describe(target, other)
-                        .await?
-                        .and_then(|other| Link::new(None, &table, columns, other, other_columns)),
-                );
-            }
-        }
-        let mut unknown =
-            named().find(|name| table.column(name).is_none()).map(|name| format!("the column `{name}`"));
-        for (name, reference) in &settings.references {
-            let other = self.describe(target, &self.listing.named(&reference.table)).await?;
-            match other.and_then(|mut other| {
-                reference.to.iter().for_each(|name| Arc::make_mut(&mut other).learn(name));
-                Link::new(Some(name.clone()), &table, &reference.columns, other, &reference.to)
-            }) {
-                Some(link) => parents.push(link),
-                None => unknown = Some(format!("a table or columns in `references.{name}`")),
-            }
-        }
-        let mut ancestors: Vec<_> =
-            table.parents.iter().chain(parents.iter().map(|link| &link.other.name)).cloned().collect();
-        ancestors.sort();
-        ancestors.dedup();
-        let mut next = 0;
-        while let Some(name) = ancestors.get(next).cloned() {
-            let described = self.describe(target, &name).await?;
-            let new: BTreeSet<_> = described
-                .iter()
-                .flat_map(|table| &table.parents)
-                .filter(|name| !ancestors.contains(name))
-                .cloned()
-                .collect();
-            ancestors.extend(new);
-            next += 1;
-        }
-        let (route, found) = (&mut self.routes[index], &mut self.destinations[destination]);
-        route.fault = unknown.map(|what| {
-            Fault::of_table(
-                "rule",
-                format!("the topology names {what} for `{}`, and the target has none such", found.label),
-            )
-        });
-        let lacking =
-            Vec::from_iter(own_fields.into_iter().filter(|field| table.column(&field.name).is_none()));
-        if !lacking.is_empty() {
-            let ddl = (self.listing.capabilities.ddl)(&Alteration {
-                table: &table,
-                added: lacking.clone(),
-                key: Vec::new(),
-                widened: None,
-            });
-            let message = format!(
-                "`{}` lacks the columns of `store: {}`; add them with `{ddl}`",
-                found.label, settings.store
-            );
-            (route.fault, route.bindings.unknown) = (Some(Fault::of_table("no_column", message)), lacking);
-        }
-        route.stack_key = rules.policy().stack_key.iter().filter_map(|name| table.column(name)).collect();
-        (found.parents, found.children, found.ancestors) = (parents, children, ancestors);
-        Ok(())
-    }
-
-    async fn describe(&mut self, target: &mut dyn Target, name: &TableName) -> Result<Option<Arc<Table>>> {
-        if !self.described.contains_key(name) {
-            self.described.insert(name.clone(), target.describe(name).await?.map(Arc::new));
-        }
-        Ok(self.described[name].clone())
     }
 
     fn add_destination(&mut self, table: Table) -> usize {

@@ -4,19 +4,22 @@
 //! transaction is open, and the next transaction opens when none is. The entries that have gone are handed on when no
 //! transaction is open, or sooner if they are too many to hold.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+mod expected;
+mod open;
+mod stuck;
 
-use bytestring::ByteString;
+use std::collections::VecDeque;
+use std::time::Instant;
+
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
+use smol_str::SmolStr;
 
-use super::expected::Expected;
 use crate::apply::{Framing, Prefit, Rulebook};
 use crate::model::{Change, Content, Entry, Origin, Partition, Seat};
-
-/// What has not come after this long is not merely on its way.
-const STUCK: Duration = Duration::from_secs(1);
+use expected::Expected;
+use open::Open;
 
 const REMEMBERED: usize = 100_000;
 
@@ -29,19 +32,6 @@ struct Queue {
     is_paused: bool,
 }
 
-#[derive(Default)]
-struct Open {
-    time: Option<i64>,
-    /// A bit for each change that has gone, by its order, so that one which is sent twice counts once.
-    gone: BTreeMap<u64, u64>,
-    count: u64,
-    by_table: HashMap<String, u64>,
-    last_order: u64,
-    /// Once its end has come: how many changes it has for this task, and that record.
-    end: Option<(u64, Origin)>,
-    tables: Vec<(String, u64)>,
-}
-
 pub struct Assembler {
     queues: Vec<Queue>,
     places: HashMap<Partition, usize>,
@@ -49,15 +39,15 @@ pub struct Assembler {
     boundaries: Option<usize>,
     expected: Expected,
     /// The queues by the transaction of their first change, and those that begin with something else.
-    heads: HashMap<ByteString, Vec<usize>>,
+    heads: HashMap<SmolStr, Vec<usize>>,
     free: Vec<usize>,
-    queued: HashMap<ByteString, u64>,
-    open: Vec<(ByteString, Open)>,
+    queued: HashMap<SmolStr, u64>,
+    open: Vec<(SmolStr, Open)>,
     /// The queues of records that cannot be read, which may be changes that a transaction lacks. With `true`, a
     /// change of the open transaction has come after it, so it is none of a later one.
     unread: Vec<(usize, bool)>,
     /// The last transactions that were completed. After a crash, the source sends some again.
-    done: IndexSet<ByteString>,
+    done: IndexSet<SmolStr, RandomState>,
     /// Of the first transaction on the transaction topic.
     first_time: Option<i64>,
     gone: Vec<Fitted>,
@@ -72,18 +62,6 @@ pub struct Assembler {
 
 fn seat(entry: &Entry) -> Option<&Seat> {
     entry.change()?.seat()
-}
-
-impl Open {
-    fn lacking(&self) -> impl Iterator<Item = (&str, u64)> {
-        let gone = |table: &str| {
-            table.rsplit('.').next().and_then(|name| self.by_table.get(name)).copied().unwrap_or(0)
-        };
-        self.tables
-            .iter()
-            .map(move |(table, count)| (&**table, count.saturating_sub(gone(table))))
-            .filter(|(_, lacks)| *lacks > 0)
-    }
 }
 
 impl Assembler {
@@ -111,7 +89,7 @@ impl Assembler {
             queued: HashMap::default(),
             open: Vec::new(),
             unread: Vec::new(),
-            done: IndexSet::new(),
+            done: IndexSet::default(),
             first_time: None,
             gone: Vec::new(),
             gone_bytes: 0,
@@ -138,9 +116,9 @@ impl Assembler {
         }
     }
 
-    /// The next entries for a batch: a whole transaction, a part of a large one, or one that belongs to none.
-    /// With `is_final`, no more will come.
-    pub fn next(&mut self, is_final: bool) -> Option<Vec<Fitted>> {
+    /// Fills the empty `together` with the next entries for a batch, if there are any: a whole transaction, a part of a
+    /// large one, or one that belongs to none. With `is_final`, no more will come.
+    pub fn next(&mut self, is_final: bool, together: &mut Vec<Fitted>) -> bool {
         // The time that the writer took over the last entries was no wait for more.
         if std::mem::take(&mut self.has_handed_on) {
             self.moved_at = Instant::now();
@@ -151,12 +129,18 @@ impl Assembler {
                 if self.gone.len() > before {
                     self.moved_at = Instant::now();
                 }
-                return None;
+                return false;
             }
         }
-        self.gone.last_mut()?.0.is_amid_transaction = !self.open.is_empty();
+        let Some((last, _)) = self.gone.last_mut() else { return false };
+        last.is_amid_transaction = !self.open.is_empty();
         (self.gone_bytes, self.has_handed_on) = (0, true);
-        Some(std::mem::take(&mut self.gone))
+        std::mem::swap(&mut self.gone, together);
+        true
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.queued_bytes < 3 * self.most_bytes
     }
 
     pub fn holds(&self, partition: &Partition) -> bool {
@@ -177,35 +161,6 @@ impl Assembler {
         self.queues.iter_mut().filter_map(turn).collect()
     }
 
-    /// What it has been waiting for, if that has been for longer than `patience`.
-    pub fn lack(&self, patience: Duration) -> Option<String> {
-        if self.moved_at.elapsed() < patience {
-            return None;
-        }
-        let Some((id, open)) = self.open.last() else {
-            let (id, _) = self.heads.iter().next()?;
-            return Some(format!(
-                "changes of the source transaction {id} have come, and the transaction topic does not have it"
-            ));
-        };
-        let Some((count, end)) = &open.end else {
-            return Some(format!("the source transaction {id} has had {} changes, and no end", open.count));
-        };
-        let lacking = open.lacking().map(|(table, lacks)| format!(", {lacks} of `{table}`"));
-        let way_out = match self.boundaries {
-            Some(_) => format!(
-                "`sluicegate reload --from {}:{}` goes on without them",
-                end.partition,
-                end.offset + 1
-            ),
-            None => "go past it in `batch` mode".into(),
-        };
-        let (lacks, tables) = (count.saturating_sub(open.count), String::from_iter(lacking));
-        Some(format!(
-            "the source transaction {id} lacks {lacks} of its {count} changes{tables}. If they will never come, {way_out}"
-        ))
-    }
-
     /// Lets one entry go that is sure to be next.
     fn step(&mut self) -> bool {
         if let Some(index) = self.free.pop() {
@@ -220,7 +175,7 @@ impl Assembler {
             return true;
         }
         // An order is missing where the task does not read a table. With all the changes here, nothing can come between.
-        let is_next = |(id, open): &(ByteString, Open)| {
+        let is_next = |(id, open): &(SmolStr, Open)| {
             let (order, index) = self.first_of(id)?;
             let has_all =
                 || open.end.as_ref().is_some_and(|(count, _)| open.count + self.queued[id] >= *count);
@@ -240,7 +195,7 @@ impl Assembler {
         let latest = self.open.iter().map(|(_, open)| open.time).max();
         match self.earliest_unopened() {
             Some((time, id)) if latest.is_none_or(|latest| time < latest) => {
-                self.open.push((id, Open { time, ..Open::default() }))
+                self.open.push((id, Open::at(time)))
             }
             Some(_) if self.queues.iter().all(|queue| !queue.entries.is_empty()) => {
                 match self.open.iter().find_map(|(id, _)| self.first_of(id)) {
@@ -251,63 +206,6 @@ impl Assembler {
             _ => return false,
         }
         true
-    }
-
-    /// Goes on where waiting cannot help any more.
-    fn force(&mut self, is_final: bool) -> bool {
-        let is_stuck = is_final || self.moved_at.elapsed() > STUCK;
-        if !is_stuck && !self.has_strays {
-            return false;
-        }
-        let began = self.open.iter().filter_map(|(_, open)| open.time).min();
-        let is_pressed = is_final || self.queues.iter().any(|queue| queue.is_paused);
-        match (self.earliest_unopened(), self.open.iter().find_map(|(id, _)| self.first_of(id))) {
-            // Its transaction began before the first one of the transaction topic.
-            (Some((time, id)), _)
-                if self.boundaries.is_some()
-                    && time.is_some()
-                    && time < self.first_time
-                    && !self.is_announced(&id) =>
-            {
-                self.has_strays = true;
-                self.pop(self.first_of(&id).expect("it is first").1);
-            }
-            _ if !is_stuck => return false,
-            (_, Some((_, index))) if is_pressed || !self.unread.is_empty() || self.boundaries.is_none() => {
-                self.pop(index)
-            }
-            _ if let Some((place, unread)) = self
-                .open
-                .iter()
-                .enumerate()
-                .find_map(|(place, (_, open))| Some((place, self.unread_without(open)?))) =>
-            {
-                self.unread = unread;
-                self.complete(place);
-            }
-            // Marks do not say which of two transactions of the same time was first.
-            (Some((time, id)), _) if self.boundaries.is_none() && time <= began => {
-                self.open.push((id, Open { time, ..Open::default() }))
-            }
-            _ => return false,
-        }
-        true
-    }
-
-    /// What is left of the records that cannot be read, if they can be all the changes that the transaction lacks.
-    fn unread_without(&self, open: &Open) -> Option<Vec<(usize, bool)>> {
-        let (mut unread, (count, _)) = (self.unread.clone(), open.end.as_ref()?);
-        if open.tables.is_empty() {
-            return unread.get(count.saturating_sub(open.count) as usize..).map(Vec::from);
-        }
-        for (table, lacks) in open.lacking() {
-            for _ in 0..lacks {
-                unread.remove(unread.iter().position(|(index, _)| {
-                    self.expected.may_carry(&self.queues[*index].partition.topic, table)
-                })?);
-            }
-        }
-        Some(unread)
     }
 
     fn complete(&mut self, place: usize) {
@@ -325,7 +223,7 @@ impl Assembler {
     }
 
     /// The order of the transaction's first change that is at the head of a queue, and that queue.
-    fn first_of(&self, id: &ByteString) -> Option<(u64, usize)> {
+    fn first_of(&self, id: &SmolStr) -> Option<(u64, usize)> {
         let order = |index: &usize| {
             (
                 seat(&self.queues[*index].entries[0].0)
@@ -336,18 +234,7 @@ impl Assembler {
         self.heads.get(id)?.iter().map(order).min()
     }
 
-    fn is_announced(&self, id: &ByteString) -> bool {
-        let waiting = self
-            .boundaries
-            .and_then(|index| self.queues.get(index))
-            .into_iter()
-            .flat_map(|queue| &queue.entries);
-        waiting
-            .into_iter()
-            .any(|(entry, _)| matches!(&entry.content, Content::Boundary(boundary) if boundary.id == *id))
-    }
-
-    fn earliest_unopened(&self) -> Option<(Option<i64>, ByteString)> {
+    fn earliest_unopened(&self) -> Option<(Option<i64>, SmolStr)> {
         let unopened = self.heads.iter().filter(|(id, _)| self.open.iter().all(|(open, _)| open != *id));
         let time = |index: usize| self.queues[index].entries[0].0.change().and_then(Change::source_time);
         unopened
@@ -383,7 +270,7 @@ impl Assembler {
             {
                 self.first_time = self.first_time.or(boundary.time);
                 let place = self.open.iter().position(|(id, _)| *id == boundary.id).unwrap_or_else(|| {
-                    self.open.push((boundary.id.clone(), Open { time: boundary.time, ..Open::default() }));
+                    self.open.push((boundary.id.clone(), Open::at(boundary.time)));
                     self.open.len() - 1
                 });
                 if let Some(counts) = &boundary.counts {
@@ -401,11 +288,7 @@ impl Assembler {
             _ => {}
         }
         self.file(index);
-        if let Some(place) = self
-            .open
-            .iter()
-            .position(|(_, open)| open.end.as_ref().is_some_and(|(count, _)| open.count >= *count))
-        {
+        if let Some(place) = self.open.iter().position(|(_, open)| open.is_whole()) {
             self.complete(place);
         }
         entry.is_amid_transaction = true;
@@ -430,12 +313,7 @@ impl Assembler {
         }
         let Some((_, open)) = self.open.iter_mut().find(|(id, _)| *id == seat.id) else { return };
         let order = seat.order.unwrap_or(open.count + 1);
-        let (word, bit) = (open.gone.entry(order / 64).or_default(), 1 << (order % 64));
-        if *word & bit == 0 {
-            (*word, open.count, open.last_order) = (*word | bit, open.count + 1, open.last_order.max(order));
-            let table = change.table.as_ref().map_or("", |table| &table.name);
-            *open.by_table.entry(table.into()).or_default() += 1;
-        }
+        open.note_gone(order, change.table.as_ref().map_or("", |table| &table.name));
         if seat.is_last {
             // On a single partition, what has not come before the last is in a table that is not read.
             open.end = Some((if self.queues.len() == 1 { open.count } else { order }, origin.clone()));

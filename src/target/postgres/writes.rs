@@ -1,0 +1,166 @@
+//! Inserts, updates and deletes. Statements go out together, which spares many small ones their round trips.
+
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures_util::future::{join_all, maybe_done};
+use futures_util::{FutureExt, SinkExt};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::array::{self, Array};
+use super::dialect::{self, Dialect};
+use super::errors::refusal;
+use super::{Postgres, binary, parameters, text};
+use crate::model::{Failure, Table};
+use crate::target::{Result, Rows, Target, Write, sql};
+
+/// The server reads a whole message before it parses any of it.
+const COPY_PIECE_BYTES: usize = 64 * 1024;
+/// Up to this many rows, COPY's three round trips cost more than it saves.
+const FEW_ROWS: usize = 200;
+/// After a refusal the server still fails, and logs, each statement that has been sent.
+const STATEMENTS_AT_ONCE: usize = 64;
+
+struct Statement<'a> {
+    table: &'a Table,
+    sql: String,
+    arrays: Vec<Array>,
+}
+
+/// Each with its text and its parameters' types.
+type Prepared = Vec<(String, Vec<Type>, tokio_postgres::Statement)>;
+
+impl<'a> Statement<'a> {
+    /// The error has the rows for a COPY.
+    fn of<'w>(table: &'a Table, write: &'w Write<'w>) -> std::result::Result<Self, &'w Rows<'w>> {
+        let (sql, sets) = match write {
+            Write::Insert(rows) if rows.columns.is_empty() => {
+                let (name, count) = (sql::table_name(&table.name), rows.rows.len());
+                (format!("INSERT INTO {name} SELECT FROM generate_series(1, {count})"), vec![])
+            }
+            // Nothing can then tell it from a COPY, which obeys no rule and names the column of a value that it cannot read.
+            Write::Insert(rows)
+                if rows.rows.len() <= FEW_ROWS
+                    && table.is_predictable
+                    && binary::Columns::of(table, rows).is_some() =>
+            {
+                (dialect::insert(table, &rows.columns), vec![rows])
+            }
+            Write::Insert(rows) => return Err(rows),
+            Write::Update { find, set } => (sql::update::<Dialect>(table, find, set), vec![set, &find.by]),
+            Write::Delete(find) => (sql::delete::<Dialect>(table, find), vec![&find.by]),
+            Write::DeleteAll => (sql::delete_all(table), vec![]),
+        };
+        Ok(Self { table, sql, arrays: array::of_rows(table, &sets) })
+    }
+
+    fn types(&self) -> impl Iterator<Item = &Type> {
+        self.arrays.iter().map(|array| &array.kind)
+    }
+
+    fn among<'p>(&self, prepared: &'p Prepared) -> Option<&'p tokio_postgres::Statement> {
+        prepared
+            .iter()
+            .find(|(sql, types, _)| *sql == self.sql && self.types().eq(types))
+            .map(|(.., statement)| statement)
+    }
+}
+
+impl Postgres {
+    pub(super) async fn send(&mut self, writes: &[(&Table, &Write<'_>)]) -> Vec<Result<u64>> {
+        // They are closed within the transaction, since a pooler may swap the session after it.
+        let (mut results, mut waiting, mut prepared) = (Vec::new(), Vec::new(), Prepared::new());
+        for (index, (table, write)) in writes.iter().enumerate() {
+            let copied = Statement::of(table, write).map(|statement| waiting.push(statement)).err();
+            if copied.is_some() || waiting.len() == STATEMENTS_AT_ONCE || index + 1 == writes.len() {
+                results.extend(self.execute(&std::mem::take(&mut waiting), &mut prepared).await);
+                if results.iter().any(Result::is_err) {
+                    break;
+                }
+            }
+            if let Some(rows) = copied {
+                results.push(self.copy_in_transaction(table, rows).await);
+                if results.last().is_some_and(Result::is_err) {
+                    break;
+                }
+            }
+        }
+        results
+    }
+
+    async fn execute(&self, statements: &[Statement<'_>], prepared: &mut Prepared) -> Vec<Result<u64>> {
+        for (index, statement) in statements.iter().enumerate() {
+            if statement.among(prepared).is_none()
+                && statements[index + 1..].iter().any(|later| later.sql == statement.sql)
+            {
+                let types = Vec::from_iter(statement.types().cloned());
+                match self.client.prepare_typed(&statement.sql, &types).await {
+                    Ok(made) => prepared.push((statement.sql.clone(), types, made)),
+                    Err(error) => return vec![Err(refusal(error, statement.table))],
+                }
+            }
+        }
+        let mut sent = Vec::new();
+        for statement in statements {
+            let mut reply = Box::pin(maybe_done(self.execute_one(statement, prepared)));
+            // A statement is sent as it is first polled, so this fixes their order.
+            reply.as_mut().now_or_never();
+            sent.push(reply);
+        }
+        join_all(sent.iter_mut()).await;
+        sent.iter_mut().filter_map(|reply| reply.as_mut().take_output()).collect()
+    }
+
+    async fn execute_one(&self, statement: &Statement<'_>, prepared: &Prepared) -> Result<u64> {
+        let values = Vec::from_iter(statement.arrays.iter().map(|array| array as &(dyn ToSql + Sync)));
+        let affected = match statement.among(prepared) {
+            Some(made) => self.client.execute(made, &values).await,
+            None => self.client.execute_typed(&statement.sql, &parameters(&statement.arrays)).await,
+        };
+        affected.map_err(|error| refusal(error, statement.table))
+    }
+
+    /// COPY is prepared first, and a pooler keeps two steps on one session only within a transaction.
+    async fn copy_in_transaction(&mut self, table: &Table, rows: &Rows<'_>) -> Result<u64> {
+        let needs_own = !self.is_in_transaction;
+        if needs_own {
+            self.begin().await?;
+        }
+        let copied = self.copy(table, rows).await.map_err(|error| match error.code() {
+            // A column has another type than when the catalog was read.
+            Some(&SqlState::INVALID_BINARY_REPRESENTATION) => Failure::Stale,
+            _ => refusal(error, table),
+        });
+        if needs_own { self.commit().await.and(copied) } else { copied }
+    }
+
+    async fn copy(&self, table: &Table, rows: &Rows<'_>) -> std::result::Result<u64, tokio_postgres::Error> {
+        let (name, columns) = (sql::table_name(&table.name), sql::column_list(table, &rows.columns));
+        let binary = binary::Columns::of(table, rows);
+        let (format, start, end) = if binary.is_some() {
+            ("binary", binary::HEADER, binary::TRAILER)
+        } else {
+            ("text", &[][..], &[][..])
+        };
+        let mut sink = pin!(
+            self.client.copy_in(&format!("COPY {name} ({columns}) FROM STDIN (FORMAT {format})")).await?
+        );
+        let (mut piece, mut line) = (start.to_vec(), String::new());
+        for row in &rows.rows {
+            match &binary {
+                Some(columns) => columns.put_row(row, &mut piece),
+                None => text::put_row(row, &rows.columns, &mut line, &mut piece),
+            }
+            if piece.len() >= COPY_PIECE_BYTES {
+                sink.send(Bytes::from(std::mem::replace(
+                    &mut piece,
+                    Vec::with_capacity(COPY_PIECE_BYTES + 1024),
+                )))
+                .await?;
+            }
+        }
+        sink.feed([&piece, end].concat().into()).await?;
+        sink.finish().await
+    }
+}
