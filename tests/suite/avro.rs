@@ -157,6 +157,17 @@ fn what_cannot_be_read_is_undecodable_and_replays_once_it_can() {
 }
 
 #[test]
+fn a_schema_with_endless_references_is_refused() {
+    let (_database, registry, task) = set_up("id int");
+    let names = Vec::from_iter((0..1000).map(|number| format!("S{number}")));
+    (10..).zip(&names).for_each(|(id, name)| registry.register(id, name, &record(name, &[]), &[]));
+    let row = envelope(record("Row", &[("id", json!("int"))]));
+    registry.register(2, "many", &row, &Vec::from_iter(names.iter().map(String::as_str)));
+    task.run_dump(&[insert(2, b"\x02")]).exits(0);
+    assert_says(&task.open_exceptions()[0].to_string(), &["refers to 1000 others"]);
+}
+
+#[test]
 fn the_registry_is_verified_and_signed_in_to_and_no_message_shows_the_password() {
     let (database, _, task) = set_up("id int");
     let mut make = std::process::Command::new("openssl");

@@ -66,7 +66,16 @@ fn a_dump_that_leaves_a_gap_or_contradicts_the_ledger_is_refused() {
 fn a_dump_as_editors_save_it_gives_the_same_rows() {
     let (database, task) = set_up();
     run(&task, format!("\u{feff}{}", events(&["a", "b"]).replace('\n', "\t \r\n\r\n")).trim_end()).exits(0);
-    assert_eq!(stored(&database), "ab");
+    run(
+        &task,
+        events(&["a", "b", "c"]).replacen(
+            r#"{\"before\":null,\"after\":{\"v\":\"c"#,
+            "\u{feff}{\\\"after\\\":{\\\"v\\\":\\\"C",
+            1,
+        ),
+    )
+    .exits(0);
+    assert_eq!(stored(&database), "abC");
 }
 
 #[test]
@@ -75,6 +84,9 @@ fn a_dump_that_cannot_be_read_is_refused_with_its_line_before_any_is_applied() {
     let good = events(&["a", "b"]);
     let utf16: Vec<_> = format!("\u{feff}{good}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_says(&run(&task, utf16).exits(1).stderr, &["line 1", "UTF-16"]);
+    let unmarked = Vec::from_iter(good.encode_utf16().flat_map(u16::to_be_bytes));
+    assert_says(&run(&task, unmarked).exits(1).stderr, &["line 1", "UTF-16"]);
+    assert_says(&run(&task, good.replace('\n', "\r")).exits(1).stderr, &["line 1", "CR alone"]);
     assert_says(&run(&task, &good[..good.len() - 20]).exits(1).stderr, &["line 2", "cut off"]);
     assert_says(&run(&task, good.repeat(2)).exits(1).stderr, &["line 3", "offsets must rise"]);
     assert_says(

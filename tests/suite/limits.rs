@@ -1,11 +1,14 @@
 //! Records past a limit, and records and topologies that are damaged at random.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use base64::prelude::*;
 use fastrand::Rng;
 use serde_json::{Value, json};
-use sluicegate::format::{Decoding, Format};
-use sluicegate::model::{Content, Origin, Partition, Record, limits};
+use sluicegate::format::{Decoding, Format, Registry};
+use sluicegate::metrics::Metrics;
+use sluicegate::model::{Content, Failure, Origin, Partition, Record, limits};
 use sluicegate::topology::Topology;
 
 use crate::support::assert_says;
@@ -15,6 +18,10 @@ use crate::support::sqlite::Sqlite;
 use crate::support::task::Task;
 
 fn decode(format: Format, value: Vec<u8>) -> Content {
+    decode_with(format, value, None)
+}
+
+fn decode_with(format: Format, value: Vec<u8>, registry: Option<Arc<dyn Registry>>) -> Content {
     let record = Record {
         origin: Origin { partition: Partition::new("cdc.public.items", 0), offset: 0, row: 0 },
         timestamp: None,
@@ -23,23 +30,29 @@ fn decode(format: Format, value: Vec<u8>) -> Content {
         headers: Default::default(),
         correction: None,
     };
-    Decoding { format, registry: None, binary: None, wants_stamps: true }.decoder().decode(&record).unwrap()
+    Decoding { format, registry, binary: None, wants_stamps: true }.decoder().decode(&record).unwrap()
 }
 
 #[test]
 fn a_record_past_a_limit_is_undecodable() {
     let wide = Value::from_iter((0..=limits::COLUMNS).map(|number| (format!("c{number}"), 1)));
     let wrapped = r#"{"schema":0,"payload":"#.repeat(50_000) + &"}".repeat(50_000);
+    let bits = json!({"type": "bytes", "name": "io.debezium.data.Bits", "parameters": {"length": "4000"}});
+    let schema = json!({"type": "struct", "fields": [{"field": "v", "type": "array", "items": bits}]});
+    let swelling_bits = json!({"schema": schema, "payload": {"v": vec![""; 1000]}}).to_string();
     let mut cases = Vec::from_iter(FORMATS.map(|format| {
         (
             format,
             spell(format, "items", 'c', [&Value::Null, &wide], 1).to_string().into_bytes(),
-            "10,000 columns",
+            "10000 columns",
         )
     }));
     cases.extend([
         ("debezium", vec![0; limits::RECORD_BYTES + 1], "128 MiB"),
         ("maxwell", wrapped.into(), "JSON"),
+        ("debezium", envelope("c", &"n".repeat(513), "null", "{}").into(), "more than 512 bytes"),
+        ("flat", swelling_bits.into(), "too many values"),
+        ("canal", format!(r#"{{"data":[{}{{}}]}}"#, "{},".repeat(50_000)).into(), "too many values"),
     ]);
     for (format, value, cause) in cases {
         let Content::Undecodable { fault, .. } = decode(format.parse().unwrap(), value) else {
@@ -47,6 +60,35 @@ fn a_record_past_a_limit_is_undecodable() {
         };
         assert_says(&fault.message, &[cause]);
     }
+}
+
+#[test]
+fn a_long_array_counts_towards_its_batchs_bytes() {
+    let Content::Change(change) = decode(Format::Flat, json!({"v": vec![0; 100_000]}).to_string().into())
+    else {
+        panic!("it is within the limits")
+    };
+    assert!(change.swelling > 4_000_000);
+}
+
+#[test]
+fn records_that_name_too_many_tables_stop_the_run_and_lose_nothing() {
+    let (database, row) = (Sqlite::new(), json!({"id": 1}));
+    let task = Task::new(&database, "apply: { batch_size: 20000, batch_bytes: 64MiB }");
+    let record =
+        |number| Sent { topic: "all".into(), ..Sent::change("c", &format!("t{number}"), row.clone()) };
+    assert_says(
+        &task.run_dump(&Vec::from_iter((0..=limits::TABLES).map(record))).exits(1).stderr,
+        &["10000 tables"],
+    );
+    assert_eq!(database.query("SELECT next_offset FROM sluicegate_cursors"), [["0"]]);
+}
+
+#[test]
+fn metrics_have_labels_for_only_so_many_tables() {
+    let metrics = Metrics::default();
+    assert!((0..limits::TABLES).all(|number| !metrics.label(&number.to_string()).is_empty()));
+    assert_eq!([metrics.label("one more"), metrics.label("7")], ["", "7"]);
 }
 
 #[test]
@@ -89,6 +131,49 @@ fn rounds(usual: u64) -> u64 {
     usual * std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap())
 }
 
+fn capture(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/captures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// It has the same schema under every id.
+struct OneSchema(String);
+
+impl Registry for OneSchema {
+    fn schemas(&self, _: u32) -> Result<Result<Arc<[String]>, String>, Failure> {
+        Ok(Ok([self.0.clone()].into()))
+    }
+}
+
+#[test]
+fn no_damage_to_data_or_schema_makes_the_avro_decoder_panic() {
+    let mut sound = Vec::new();
+    for folder in ["postgres-types", "mysql-types", "mongodb-people"] {
+        let schemas: Value = serde_json::from_str(&capture(&format!("{folder}/avro-schemas.json"))).unwrap();
+        for line in capture(&format!("{folder}/avro.jsonl")).lines() {
+            let line: Value = serde_json::from_str(line).unwrap();
+            sound.extend(line["payload_base64"].as_str().map(|text| {
+                let value = BASE64_STANDARD.decode(text).unwrap();
+                let schema = &schemas[u32::from_be_bytes(value[1..5].try_into().unwrap()).to_string()];
+                (schema.as_str().map_or_else(|| schema.to_string(), String::from), value)
+            }));
+        }
+    }
+    let is_read = |seed: &u64| {
+        let ((mut schema, mut value), rng) =
+            (sound[*seed as usize % sound.len()].clone(), &mut Rng::with_seed(*seed));
+        match rng.bool() {
+            true => schema = String::from_utf8_lossy(&damaged(schema.as_bytes(), rng)).into(),
+            false => value = damaged(&value, rng),
+        }
+        matches!(decode_with(Format::Debezium, value, Some(Arc::new(OneSchema(schema)))), Content::Change(_))
+    };
+    let read = (0..rounds(1000)).filter(is_read).count() as u64;
+    assert!(
+        (rounds(20)..rounds(900)).contains(&read),
+        "the damage must be neither harmless nor total: {read}"
+    );
+}
+
 #[test]
 fn no_damage_makes_a_decoder_panic() {
     let row = json!({"id": 1, "v": "2024-02-29 10:00:00.5", "n": [1.5e3, null, {"a": "é"}]});
@@ -97,10 +182,8 @@ fn no_damage_makes_a_decoder_panic() {
             .map(|op| (format.parse().unwrap(), spell(format, "items", op, [&row, &row], 1).to_string()))
     });
     let captures =
-        ["postgres-types/json-schema", "mysql-types/json-schema", "mongodb-people/json"].map(|name| {
-            std::fs::read_to_string(format!("{}/tests/captures/{name}.jsonl", env!("CARGO_MANIFEST_DIR")))
-                .unwrap()
-        });
+        ["postgres-types/json-schema.jsonl", "mysql-types/json-schema.jsonl", "mongodb-people/json.jsonl"]
+            .map(capture);
     let payload = |line| {
         Some((Format::Debezium, serde_json::from_str::<Value>(line).unwrap()["payload"].as_str()?.into()))
     };

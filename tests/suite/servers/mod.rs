@@ -20,6 +20,7 @@ mod recovery;
 mod reload;
 mod rivals;
 mod security;
+mod stored;
 mod support;
 mod time_zones;
 mod transactions;

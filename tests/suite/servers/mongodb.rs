@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use super::support::mongodb::{MongoDb, text};
 use super::support::share_machine;
 use crate::captures::{EXTEND, FORMS, apply, copied_rows, expected, faults, folder};
+use crate::support::database::Database;
 use crate::support::records::Sent;
+use crate::support::table::TableSpec;
 use crate::support::task::Task;
 use crate::{one_at_a_time, recovery, scenario};
 
@@ -154,4 +156,25 @@ fn a_value_does_not_find_an_array_that_holds_it() {
         Vec::from_iter(database.documents("items").iter().map(|row| row.get_array("a").is_ok())),
         [true]
     );
+}
+
+#[test]
+fn documents_that_a_validator_refuses_are_screened_out_and_the_rest_go_in_bulk() {
+    let mut database = MongoDb::new();
+    database.create(&TableSpec::new("items", ["id int key", "n int positive"]));
+    let item = |id: usize| Sent::change("c", "items", json!({"id": id, "n": id % 10}));
+    let task = Task::new(&database, "");
+    database.run(doc! { "profile": 2 });
+    task.run_dump(&Vec::from_iter((0..1000).map(item))).exits(0);
+    let exceptions = task.open_exceptions();
+    assert_eq!((database.count("items"), exceptions.len()), (900, 100));
+    assert!(exceptions.iter().all(|exception| exception["column"] == "n"));
+    let writes = database
+        .documents("system.profile")
+        .iter()
+        .filter(|step| {
+            step.get_document("command").is_ok_and(|command| command.get_str("insert").ok() == Some("items"))
+        })
+        .count();
+    assert!((1..5).contains(&writes), "{writes}");
 }

@@ -1,5 +1,7 @@
 //! TLS and SASL, which verify the server unless told otherwise and never show a password.
 
+use serde_json::json;
+
 use super::support::mongodb::MongoDb;
 use super::support::mysql::{MARIADB, MYSQL, MySql};
 use super::support::postgres::{Postgres, with_option};
@@ -7,7 +9,8 @@ use super::support::rig::{Rig, event, item};
 use super::support::{kafka, server, share_machine};
 use crate::support::assert_says;
 use crate::support::database::Database;
-use crate::support::task::Task;
+use crate::support::records::Sent;
+use crate::support::task::{Output, Task, sluicegate};
 
 #[test]
 fn postgres_over_tls() {
@@ -76,4 +79,40 @@ fn mysql_and_mongodb_over_tls() {
     }
     let wrong = Task::at(mysql.url().replace("secret", "hunter2"), "").call("check").exits(1);
     assert!(wrong.stderr.contains("check the user") && !wrong.stderr.contains("hunter2"));
+}
+
+#[test]
+fn a_url_cannot_turn_verification_off_by_the_way_or_leave_its_password_in_a_file() {
+    let refused =
+        Task::at(with_option(&MySql::new(MYSQL).url(), "require_ssl=true"), "").call("check --offline");
+    assert_says(&refused.exits(2).stderr, &["sslmode=require"]);
+    let folder = tempfile::tempdir().unwrap();
+    let init =
+        ["init", "--brokers", &kafka::brokers(), "--target", "postgres://app@127.0.0.1/app?password=hunter2"];
+    let refused = Output::of(sluicegate().current_dir(&folder).args(init)).exits(2).stderr;
+    assert!(refused.contains("USER:PASSWORD@HOST") && !refused.contains("hunter2"), "{refused}");
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
+fn a_row_that_a_server_quotes_stays_out_of_the_log_the_status_and_the_control_topic() {
+    let _machine = share_machine();
+    let follow_up = "SELECT refuse(v) FROM events";
+    let mut rig = Rig::new(
+        1,
+        &format!(
+            "tables: {{ items: {{ errors: {{ data: suspend }} }}, events: {{ follow_up: {follow_up} }} }}"
+        ),
+    );
+    rig.database.execute(
+        "CREATE FUNCTION refuse(v text) RETURNS bool LANGUAGE plpgsql AS $$ BEGIN RAISE 'not %', upper(v); END $$;
+         ALTER TABLE items ADD CHECK (refuse(v))",
+    );
+    rig.send([Sent::change("c", "events", json!({"n": 1, "v": "qzq"})), item("c", 1, "qzq", 1)]);
+    let log = rig.task.call("run --until-idle").stderr;
+    let events = serde_json::to_string(&rig.control_events("suspend_table")).unwrap();
+    assert_says(&log, &["the follow-up of `events` has failed"]);
+    for said in [log, rig.task.call("status").stdout, events] {
+        assert!(said.contains("a trigger refused the row") && !said.to_lowercase().contains("qzq"), "{said}");
+    }
 }

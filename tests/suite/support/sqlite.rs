@@ -35,6 +35,20 @@ impl Sqlite {
         String::from_utf8_lossy(&bytes).into()
     }
 
+    /// The statements that make it again.
+    #[cfg(feature = "servers")]
+    pub fn dump(&self) -> String {
+        let mut statements = self.query("SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL").concat();
+        for table in self.query("SELECT name FROM sqlite_schema WHERE type = 'table'").concat() {
+            let columns =
+                self.query(&format!("SELECT 'quote(\"' || name || '\")' FROM pragma_table_info('{table}')"));
+            let rows = self.query(&format!("SELECT {} FROM {table}", columns.concat().join(", ")));
+            statements
+                .extend(rows.iter().map(|row| format!("INSERT INTO {table} VALUES ({})", row.join(", "))));
+        }
+        statements.join(";\n") + ";\n"
+    }
+
     pub fn query(&self, sql: &str) -> Vec<TextRow> {
         let text = |value| match value {
             Value::Null => "null".into(),

@@ -94,7 +94,11 @@ impl Task {
 
     /// Runs `sluicegate WORDS task.yaml`.
     pub fn call(&self, words: &str) -> Output {
-        Output::of(sluicegate().current_dir(&self.folder).args(words.split(' ')).arg("task.yaml"))
+        self.call_as_it_is(&format!("{words} task.yaml"))
+    }
+
+    pub fn call_as_it_is(&self, words: &str) -> Output {
+        Output::of(sluicegate().current_dir(&self.folder).args(words.split(' ')))
     }
 
     pub fn run_dump(&self, records: &[Sent]) -> Output {

@@ -62,10 +62,6 @@ impl Fault {
         is_commit || matches!(self, CutTarget | CrashTarget | FillTargetsDisk)
     }
 
-    pub fn is_of_the_target(self) -> bool {
-        self.needs_a_server() || matches!(self, Kill | Freeze | Restore)
-    }
-
     pub fn fire(self, site: &mut Site, workload: &Workload, rng: &mut Rng) {
         let victim = rng.usize(1..3);
         std::thread::sleep(Duration::from_millis(rng.u64(..300)));

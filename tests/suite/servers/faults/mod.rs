@@ -18,16 +18,17 @@ use fault::Fault;
 use site::Site;
 use workload::Workload;
 
+const TARGETS: [&str; 5] = ["postgres", "mysql", "mariadb", "mongodb", "sqlite"];
+
 fn setting(name: &str) -> Option<usize> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 
-/// The short run has each fault once, and those that do not depend on the target only on PostgreSQL.
-fn run(target: &'static str) {
+/// With no count, it has each fault once.
+fn run(target: &'static str, count: Option<usize>, records: usize) {
     let _machine = share_machine();
-    let (seed, count, began) = (setting("SEED").unwrap_or(1) as u64, setting("FAULTS"), Instant::now());
+    let (seed, began) = (setting("SEED").unwrap_or(1) as u64, Instant::now());
     let (mut rng, mut kinds, mut plan) = (Rng::with_seed(seed), Fault::all(target), Vec::new());
-    kinds.retain(|kind| count.is_some() || target == "postgres" || kind.is_of_the_target());
     while plan.len() < count.unwrap_or(1) {
         rng.shuffle(&mut kinds);
         plan.extend(&kinds);
@@ -35,13 +36,13 @@ fn run(target: &'static str) {
     plan.truncate(count.unwrap_or(usize::MAX));
 
     let mut site = Site::new(target);
-    let (workload, records) = (Workload::start(&site.task.name, seed), setting("RECORDS").unwrap_or(0));
+    let workload = Workload::start(&site.task.name, seed, site.is_quiet.clone());
     let (mut fired, mut memory) = (BTreeMap::<_, usize>::new(), Vec::new());
     site.begin();
     for (number, fault) in (1..).zip(&plan) {
         workload.reach(records * number / plan.len());
         let command = operator::act(&mut site, &mut rng);
-        println!("{:.0?}: {command}, then {fault:?}", began.elapsed());
+        println!("{target}, {:.0?}, {number}: {command}, then {fault:?}", began.elapsed());
         Fault::fire(*fault, &mut site, &workload, &mut rng);
         *fired.entry(format!("{fault:?}")).or_default() += 1;
         // Otherwise the next one meets a group that is still recovering.
@@ -59,7 +60,7 @@ fn run(target: &'static str) {
     let peaks =
         Vec::from_iter(memory.chunks(memory.len().div_ceil(4)).map(|part| *part.iter().max().unwrap()));
     println!(
-        "{target}: {} faults in {:.0?}; {evidence}; MiB in each quarter: {peaks:?}; {fired:#?}",
+        "{target}: {} faults in {:.0?}; {evidence}; MiB in each quarter: {peaks:?}; {fired:?}",
         plan.len(),
         began.elapsed()
     );
@@ -70,31 +71,19 @@ fn run(target: &'static str) {
 }
 
 #[test]
-#[ignore = "tests/long-run runs it"]
-fn on_postgres() {
-    run("postgres");
+fn each_fault_once() {
+    run("postgres", None, 0);
 }
 
 #[test]
 #[ignore = "tests/long-run runs it"]
-fn on_mysql() {
-    run("mysql");
-}
-
-#[test]
-#[ignore = "tests/long-run runs it"]
-fn on_mariadb() {
-    run("mariadb");
-}
-
-#[test]
-#[ignore = "tests/long-run runs it"]
-fn on_mongodb() {
-    run("mongodb");
-}
-
-#[test]
-#[ignore = "tests/long-run runs it"]
-fn on_sqlite() {
-    run("sqlite");
+fn at_length() {
+    let (faults, records) = (setting("FAULTS").unwrap_or(200), setting("RECORDS").unwrap_or(2_000_000));
+    let wanted = std::env::var("TARGETS").unwrap_or_default();
+    let targets =
+        TARGETS.into_iter().filter(|target| wanted.is_empty() || wanted.split(' ').any(|one| one == *target));
+    let runs =
+        Vec::from_iter(targets.map(|target| std::thread::spawn(move || run(target, Some(faults), records))));
+    assert!(!runs.is_empty(), "the targets are {TARGETS:?}");
+    assert_eq!(runs.into_iter().filter_map(|run| run.join().err()).count(), 0);
 }

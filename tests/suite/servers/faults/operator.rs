@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::site::Site;
-use crate::support::task::{Output, sluicegate};
+use crate::support::task::Output;
 
 /// What a bad row of `events` is repaired to.
 pub const REPAIRED: &str = "repaired";
@@ -49,7 +49,7 @@ pub fn act(site: &mut Site, rng: &mut Rng) -> &'static str {
 }
 
 fn call(site: &Site, words: &str) -> Output {
-    let output = Output::of(sluicegate().current_dir(&site.task.folder).args(words.split(' ')));
+    let output = site.task.call_as_it_is(words);
     if output.code != 0 {
         println!("`{words}` has failed: {}", output.stderr);
     }

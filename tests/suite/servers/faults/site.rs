@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -34,6 +35,8 @@ pub struct Site {
     /// The members'.
     pub disk: Disk,
     pub task: Task,
+    /// The workload waits while this is set.
+    pub is_quiet: Arc<AtomicBool>,
     /// For each dead-letter topic, the offsets that were written while a restore or a reload went on.
     pub rewinds: Vec<[Range<i64>; 2]>,
 }
@@ -70,6 +73,7 @@ impl Site {
             broker: (broker, broker_proxy),
             disk,
             task,
+            is_quiet: Arc::default(),
             rewinds: Vec::new(),
         }
     }
@@ -83,6 +87,7 @@ impl Site {
             self.members.push(self.member());
             self.members[self.members.len() - 1].wait_for_log("reading");
         }
+        self.wait_for_progress();
     }
 
     fn member(&self) -> Member {
@@ -103,7 +108,7 @@ impl Site {
     }
 
     fn replace(&mut self, index: usize) {
-        assert!(!self.members[index].log().contains("panicked at src/"));
+        assert_sound(&self.members[index]);
         self.members[index] = self.member();
     }
 
@@ -126,7 +131,10 @@ impl Site {
                     self.replace(index);
                 }
             }
-            std::thread::sleep(Duration::from_millis(100));
+            // Most questions start a process, which a long wait should not pay for often.
+            std::thread::sleep(
+                (began.elapsed() / 3).clamp(Duration::from_millis(100), Duration::from_secs(1)),
+            );
         }
     }
 
@@ -165,6 +173,7 @@ impl Site {
                 && partitions.is_some_and(|all| all.iter().all(|partition| partition["lag"] == 0))
                 && tables.is_some_and(|all| all.values().all(|table| table["waiting"] == 0))
         });
+        self.members.iter().for_each(assert_sound);
         self.members.drain(..).for_each(Member::shut_down);
         self.task.call("run --until-idle").exits(0);
     }
@@ -177,12 +186,20 @@ impl Site {
         let starts = ends(self);
         work(self);
         self.wait_for_progress();
+        self.is_quiet.store(true, SeqCst);
         self.wait("the outbox is empty", |site| {
             site.status()["unpublished"].as_u64().is_some_and(|count| count == 0)
         });
+        self.is_quiet.store(false, SeqCst);
         let ends = ends(self);
         self.rewinds.push([0, 1].map(|topic| starts[topic]..ends[topic]));
     }
+}
+
+/// A member gets over these, and no fault should cause them.
+fn assert_sound(member: &Member) {
+    let log = member.log();
+    assert!(!log.contains("panicked at src/") && !log.contains("has not moved"));
 }
 
 impl Drop for Site {

@@ -37,6 +37,7 @@ struct Shared {
     sent: AtomicUsize,
     /// Of the shared topic.
     partitions: AtomicI32,
+    is_quiet: Arc<AtomicBool>,
     is_ending: AtomicBool,
 }
 
@@ -47,13 +48,13 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn start(task: &str, seed: u64) -> Self {
+    pub fn start(task: &str, seed: u64, is_quiet: Arc<AtomicBool>) -> Self {
         let topics = ["shared", "parents", "children"].map(|name| format!("{task}.cdc.{name}"));
         topics
             .iter()
             .zip([FIRST_PARTITIONS, 1, 2])
             .for_each(|(topic, count)| kafka::create_topic(topic, count, &[]));
-        let shared = Arc::new(Shared { partitions: FIRST_PARTITIONS.into(), ..Shared::default() });
+        let shared = Arc::new(Shared { partitions: FIRST_PARTITIONS.into(), is_quiet, ..Shared::default() });
         let (mut config, names, pace) = (kafka::config(), topics.clone(), shared.clone());
         config
             .set("enable.idempotence", "true")
@@ -106,7 +107,8 @@ fn produce(producer: &BaseProducer, topics: &[String; 3], mut source: Source, sh
             partitions += 1;
             producer.client().fetch_metadata(Some(&topics[0]), kafka::TIMEOUT).unwrap();
         }
-        let count = if producer.in_flight_count() < 50_000 { lacking.clamp(PACE.0, PACE.1) } else { 0 };
+        let may_send = producer.in_flight_count() < 50_000 && !shared.is_quiet.load(SeqCst);
+        let count = if may_send { lacking.clamp(PACE.0, PACE.1) } else { 0 };
         for _ in 0..count {
             let (topic, id, Sent { key, value, .. }) = source.next();
             let partition = match topic {

@@ -73,6 +73,8 @@ impl OwnServer {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         let mut serve = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/servers/serve"));
         serve.arg(kind).arg(self.path(data)).args(ports.iter().map(u16::to_string));
+        // A broker that is often restarted would spend most of its life compiling.
+        serve.env("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1");
         let mut process =
             serve.envs(self.disk.variables()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         eventually("the server has started", || {

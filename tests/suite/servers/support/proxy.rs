@@ -57,7 +57,7 @@ impl Proxy {
 
     /// The next commit of inserted events takes effect, and its reply never comes.
     pub fn lose_next_reply(&self) {
-        self.set(Trap { request: Request::Commit("COPY \"events\""), arrives: true });
+        self.set(Trap { request: Request::Commit(" \"events\" ("), arrives: true });
     }
 
     pub fn caught(&self) -> Option<u16> {

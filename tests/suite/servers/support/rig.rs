@@ -210,7 +210,11 @@ impl Drop for Member {
     fn drop(&mut self) {
         _ = self.process.kill().and_then(|()| self.process.wait());
         if std::thread::panicking() {
-            println!("--- a member's log:\n{}", self.log());
+            let log = self.log();
+            println!(
+                "--- a member's log:\n{}",
+                &log[log.ceil_char_boundary(log.len().saturating_sub(20_000))..]
+            );
         }
     }
 }
