@@ -81,11 +81,24 @@ impl Task {
     pub fn start(&self) -> Member {
         let port = free_port();
         Member {
-            process: self.command(&["run"]).env("PORT", port.to_string()).spawn().unwrap(),
+            process: self
+                .command(&["run", "--on-stop", "wait"])
+                .env("PORT", port.to_string())
+                .spawn()
+                .unwrap(),
             port,
             has_boundaries: self.has_boundaries,
             http: http(),
         }
+    }
+
+    /// The task is stopped while they join, or the first would do all the work.
+    fn start_group(&self, count: usize) -> Vec<Member> {
+        self.time(&["stop"]);
+        let members = Vec::from_iter((0..count).map(|_| self.start()));
+        std::thread::sleep(Duration::from_secs(6));
+        self.time(&["resume"]);
+        members
     }
 
     /// A whole command, start-up included: its seconds and its peak memory.
@@ -102,7 +115,7 @@ impl Task {
 
     /// Until every record has its outcome and every dead letter is in Kafka.
     pub fn apply(&self, members: usize, records: usize, letters: usize, database: &dyn Database) -> Run {
-        let members = Vec::from_iter((0..members).map(|_| self.start()));
+        let members = if members == 1 { vec![self.start()] } else { self.start_group(members) };
         let ids = Vec::from_iter(members.iter().map(|member| member.process.id()));
         let run = measure::follow(records, &ids, Duration::from_millis(20), Duration::MAX, || {
             let done = members.iter().map(Member::done).sum();

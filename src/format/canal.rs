@@ -1,24 +1,28 @@
 //! Canal's flat messages, which TiCDC writes too. One may hold many rows, and every value is a string.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use bytestring::ByteString;
 use foldhash::HashMap;
 use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::allowance;
 use super::envelope::{Envelope, Result, Rows, overlaid};
-use super::json::{List, Members, Text, paid_for};
-use super::{allowance, recall};
-use crate::model::{Binary, Cell, Change, Literals, Operation};
-
-pub struct Canal;
+use super::json::{List, Members, Text, paid_for, parse, raw};
+use super::trailer::Trailers;
+use crate::model::{Binary, Cell, Change, Literals, Operation, SourceTable};
 
 /// What a row takes beside its cells.
 const ROW_BYTES: usize = 1024;
 
-static TYPES: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#"sqlType":{"#));
+/// The columns' types are half of a message, so all but the rows is recognised instead of parsed.
+#[derive(Default)]
+pub struct Canal {
+    frames: Trailers<Heading>,
+    /// The last message, with `[]` for its rows.
+    frame: String,
+}
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"), rename_all = "camelCase")]
@@ -29,87 +33,126 @@ struct Message<'a> {
     kind: Text<'a>,
     is_ddl: bool,
     /// In milliseconds.
-    es: Option<i64>,
-    pk_names: Option<List<Text<'a>, { size_of::<Cell>() }>>,
+    es: Option<&'a RawValue>,
+    pk_names: Option<&'a RawValue>,
     mysql_type: Option<&'a RawValue>,
-    data: Option<List<Members<'a>, ROW_BYTES>>,
-    old: Option<List<Option<Members<'a>>, ROW_BYTES>>,
+    sql_type: Option<&'a RawValue>,
+    data: Option<&'a RawValue>,
+    old: Option<&'a RawValue>,
 }
+
+#[derive(Clone)]
+struct Heading {
+    operation: Operation,
+    table: Arc<SourceTable>,
+    key: Vec<Text<'static>>,
+    /// The types of the columns whose values come as numbers.
+    numbered: HashMap<String, String>,
+}
+
+/// `data` and `old`.
+type Lists<'a> = [Option<List<Option<Members<'a>>, ROW_BYTES>>; 2];
 
 impl Envelope for Canal {
     // A timestamp is in the zone of the machine that wrote it.
     const LITERALS: Literals = Literals { binary: Some(Binary::Latin1), is_utc: false, has_sets: false };
 
-    /// The columns' types are half of a message.
-    fn shortened(text: &ByteString, seen: &mut Vec<String>) -> Option<ByteString> {
-        let (mut short, mut rest) = (String::with_capacity(text.len()), &**text);
-        // Quotes in a value are escaped, so this is `mysqlType` or `sqlType`.
-        while let Some(at) = TYPES.find(rest.as_bytes()) {
-            let (before, types) = rest.split_at(at + TYPES.needle().len() - 1);
-            let first = || {
-                serde_json::Deserializer::from_str(types)
-                    .into_iter::<&RawValue>()
-                    .next()
-                    .and_then(|first| first.ok())
+    fn read(&mut self, text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
+        if let Some(lists) = self.cut_out_rows(text) {
+            if let Some((heading, [time, _])) = self.frames.recognise(&self.frame) {
+                return heading.add(lists, time, rows, changes);
+            }
+            let were_its_own = |message: &Message| {
+                [message.data, message.old].map(raw)
+                    == lists.each_ref().map(|list| list.as_ref().map_or("", |_| "[]"))
             };
-            let learn = || {
-                first()
-                    .map(|first| first.get().to_owned())
-                    .filter(|types| !has_numbered(types))
-                    .ok_or("".into())
-            };
-            let Ok(known) = recall(seen, |known| types.starts_with(&**known), learn) else { break };
-            short.extend([before, "null"]);
-            rest = &types[known.len()..];
+            if let Some(message) = serde_json::from_str(&self.frame).ok().filter(were_its_own) {
+                let Some(heading) = Heading::of(&message, rows)? else { return Ok(()) };
+                let Message { database, table, es, pk_names, mysql_type, sql_type, .. } = &message;
+                let names = [&database.0, &table.0, raw(*pk_names), raw(*mysql_type), raw(*sql_type)];
+                self.frames.learn(&self.frame, &names, [raw(*es), ""], heading.clone());
+                return heading.add(lists, raw(*es), rows, changes);
+            }
         }
-        Some((short + rest).into())
+        let message = serde_json::from_str(text)?;
+        let Some(heading) = Heading::of(&message, rows)? else { return Ok(()) };
+        heading.add([parse(message.data)?, parse(message.old)?], raw(message.es), rows, changes)
     }
+}
 
-    fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
-        let Message { database, table, kind, is_ddl, es, pk_names, mysql_type, data, old } =
-            serde_json::from_str(text)?;
-        let (operation, data) = match &*kind.0 {
-            "INSERT" => (Operation::Insert, data),
-            "UPDATE" => (Operation::Update, data),
-            "DELETE" => (Operation::Delete, data),
-            "TRUNCATE" => (Operation::Truncate, Some(List(vec![Members(Vec::new())]))),
-            other if is_ddl || ["TIDB_WATERMARK", "QUERY"].contains(&other) => return Ok(()),
+impl Canal {
+    /// `None` unless the message is written without spaces, as its producers do.
+    fn cut_out_rows<'a>(&mut self, mut text: &'a str) -> Option<Lists<'a>> {
+        static NAMES: LazyLock<[Finder; 2]> =
+            LazyLock::new(|| [r#""data":["#, r#""old":["#].map(Finder::new));
+        let mut lists = Lists::default();
+        self.frame.clear();
+        for (name, list) in NAMES.iter().zip(&mut lists) {
+            let Some(at) = name.find(text.as_bytes()) else { break };
+            let (before, rest) = text.split_at(at + name.needle().len() - 1);
+            let mut values = serde_json::Deserializer::from_str(rest).into_iter();
+            *list = Some(values.next()?.ok()?);
+            self.frame.extend([before, "[]"]);
+            text = &rest[values.byte_offset()..];
+        }
+        self.frame.push_str(text);
+        lists[0].is_some().then_some(lists)
+    }
+}
+
+impl Heading {
+    /// `None` for bookkeeping.
+    fn of(message: &Message, rows: &mut Rows) -> Result<Option<Self>> {
+        let operation = match &*message.kind.0 {
+            "INSERT" => Operation::Insert,
+            "UPDATE" => Operation::Update,
+            "DELETE" => Operation::Delete,
+            "TRUNCATE" => Operation::Truncate,
+            other if message.is_ddl || ["TIDB_WATERMARK", "QUERY"].contains(&other) => return Ok(None),
             _ => return Err("has a `type` that Canal does not".into()),
         };
-        let table = rows.table(&database.0, "", &table.0)?;
-        let (key, old) =
-            (pk_names.map_or(Vec::new(), |names| names.0), old.map_or(Vec::new(), |rows| rows.0));
-        let types: HashMap<String, String> =
-            mysql_type.map(|types| serde_json::from_str(types.get())).transpose()?.unwrap_or_default();
-        for (index, row) in data.ok_or("has no `data`")?.0.iter().enumerate() {
+        let has_numbered =
+            |types: &&RawValue| ["\"enum", "\"set", "\"bit"].iter().any(|kind| types.get().contains(kind));
+        let key: Vec<String> = parse(message.pk_names)?.unwrap_or_default();
+        Ok(Some(Self {
+            operation,
+            table: rows.table(&message.database.0, "", &message.table.0)?,
+            key: key.into_iter().map(|name| Text(name.into())).collect(),
+            numbered: parse(message.mysql_type.filter(has_numbered))?.unwrap_or_default(),
+        }))
+    }
+
+    fn add(&self, [data, old]: Lists, time: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
+        let data = match self.operation {
+            Operation::Truncate => vec![Some(Members(Vec::new()))],
+            _ => data.ok_or("has no `data`")?.0,
+        };
+        let key_bytes = (data.len() * self.key.len()).saturating_sub(1) * size_of::<Cell>();
+        allowance::spend(key_bytes).then_some(()).ok_or("has too many keys")?;
+        for (index, row) in data.iter().enumerate() {
+            let (row, old) =
+                (row.as_ref().ok_or("has no row")?, old.as_ref().and_then(|old| old.0.get(index)));
             let mut image = |members: &Members| {
-                let spell = |field: usize, cell| match types.get(&*members.0[field].0.0) {
+                let spell = |field: usize, cell| match self.numbered.get(&*members.0[field].0.0) {
                     Some(kind) => paid_for(spelt(cell, kind)),
                     None => cell,
                 };
-                match types.is_empty() {
+                match self.numbered.is_empty() {
                     true => rows.image(members, Cell::Absent).map(Some),
                     false => rows.image_with(members, Cell::Absent, spell).map(Some),
                 }
             };
-            let images = match (operation, old.get(index)) {
+            let images = match (self.operation, old) {
                 (Operation::Truncate, _) => [None, None],
                 (Operation::Delete, _) => [image(row)?, None],
                 (Operation::Update, Some(Some(old))) => [image(&overlaid(row, old))?, image(row)?],
                 _ => [None, image(row)?],
             };
-            allowance::spend(key.len().saturating_sub(1) * size_of::<Cell>())
-                .then_some(())
-                .ok_or("has too many keys")?;
-            let change = rows.change(table.clone(), operation, images, &key)?;
-            changes.push(rows.stamped(change, || (es, None)));
+            let change = rows.change(self.table.clone(), self.operation, images, &self.key)?;
+            changes.push(rows.stamped(change, || (time.parse().ok(), None)));
         }
         Ok(())
     }
-}
-
-fn has_numbered(types: &str) -> bool {
-    ["\"enum", "\"set", "\"bit"].iter().any(|kind| types.contains(kind))
 }
 
 /// A BIT, an ENUM or a SET comes as its number. `kind` is such as `enum('s','m')`.

@@ -6,6 +6,7 @@ use super::envelope::{Envelope, Result, Rows, millis, word};
 use super::json::{Members, Text};
 use crate::model::{Cell, Change, Literals, Operation};
 
+#[derive(Default)]
 pub struct Dms;
 
 #[derive(Deserialize)]
@@ -29,7 +30,7 @@ struct Metadata<'a> {
 impl Envelope for Dms {
     const LITERALS: Literals = Literals { binary: None, is_utc: true, has_sets: false };
 
-    fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
+    fn read(&mut self, text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
         let Message { data, before_image, metadata } = serde_json::from_str(text)?;
         let operation = match (&*metadata.record_type.0, &*metadata.operation.0) {
             ("data", "load") => Operation::Upsert,

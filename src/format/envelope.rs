@@ -1,7 +1,6 @@
 //! What the formats share whose records are a JSON envelope around rows with no schema.
 
 use std::collections::HashSet;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytestring::ByteString;
@@ -16,23 +15,18 @@ use crate::model::{
 
 pub type Result<T> = std::result::Result<T, Unreadable>;
 
-pub trait Envelope: Send + Sync {
+/// Each topic has its own.
+pub trait Envelope: Default + Send + Sync {
     const LITERALS: Literals;
 
-    /// The message without parts that are long, the same in every message of a table, and of no use. `seen` is the topic's.
-    fn shortened(_text: &ByteString, _seen: &mut Vec<String>) -> Option<ByteString> {
-        None
-    }
-
     /// Adds a change for each of its rows, and none if it is bookkeeping.
-    fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()>;
+    fn read(&mut self, text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()>;
 }
 
 pub struct Envelopes<E> {
     notation: Notation,
     wants_stamps: bool,
-    topics: HashMap<Arc<str>, Memory>,
-    format: PhantomData<E>,
+    topics: HashMap<Arc<str>, (E, Memory)>,
 }
 
 #[derive(Default)]
@@ -40,7 +34,6 @@ struct Memory {
     shapes: Vec<Arc<Shape>>,
     keys: Vec<Arc<Shape>>,
     tables: Vec<Arc<SourceTable>>,
-    repeated: Vec<String>,
 }
 
 /// Makes the parts of one record's changes.
@@ -56,31 +49,20 @@ impl<E: Envelope> Envelopes<E> {
     pub fn new(decoding: &Decoding) -> Self {
         let notation =
             Notation::Literal(Literals { binary: decoding.binary.or(E::LITERALS.binary), ..E::LITERALS });
-        Self {
-            notation,
-            wants_stamps: decoding.wants_stamps,
-            topics: HashMap::default(),
-            format: PhantomData,
-        }
+        Self { notation, wants_stamps: decoding.wants_stamps, topics: HashMap::default() }
     }
 }
 
 impl<E: Envelope> Wire for Envelopes<E> {
     fn read(&mut self, record: &Record, more: &mut Vec<Change>) -> std::result::Result<Content, Failure> {
         let Some(value) = record.whole_value() else { return Ok(Content::Nothing) };
-        let (memory, notation, wants_stamps) = (
+        let ((format, memory), notation, wants_stamps) = (
             self.topics.entry(record.origin.partition.topic.clone()).or_default(),
             self.notation,
             self.wants_stamps,
         );
-        let read = json::as_text(value).and_then(|whole| {
-            let short = E::shortened(&whole, &mut memory.repeated);
-            let mut read = |text: &ByteString| {
-                more.clear();
-                E::read(text, &mut Rows { record, text, memory, notation, wants_stamps }, more)
-            };
-            // What is wrong is told of the whole message.
-            if short.is_some_and(|short| read(&short).is_ok()) { Ok(()) } else { read(&whole) }
+        let read = json::as_text(value).and_then(|text| {
+            format.read(&text, &mut Rows { record, text: &text, memory, notation, wants_stamps }, more)
         });
         Ok(match read {
             Ok(()) if more.is_empty() => Content::Nothing,

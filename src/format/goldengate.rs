@@ -6,6 +6,7 @@ use super::envelope::{Envelope, Result, Rows, millis, overlaid, word};
 use super::json::{Members, Text};
 use crate::model::{Binary, Cell, Change, Literals, Operation};
 
+#[derive(Default)]
 pub struct GoldenGate;
 
 #[derive(Deserialize)]
@@ -23,7 +24,7 @@ struct Message<'a> {
 impl Envelope for GoldenGate {
     const LITERALS: Literals = Literals { binary: Some(Binary::Base64), is_utc: false, has_sets: false };
 
-    fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
+    fn read(&mut self, text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
         let Message { table, op_type, op_ts, primary_keys, before, after } = serde_json::from_str(text)?;
         let (operation, others) = match &*op_type.0 {
             "I" => (Operation::Insert, Cell::Absent),

@@ -93,6 +93,15 @@ impl<'de, T: Deserialize<'de>, const BYTES: usize> Deserialize<'de> for List<T, 
     }
 }
 
+pub fn parse<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> serde_json::Result<Option<T>> {
+    raw.map(|raw| serde_json::from_str(raw.get())).transpose()
+}
+
+/// Empty for a member that is missing or null.
+pub fn raw(member: Option<&RawValue>) -> &str {
+    member.map_or("", RawValue::get)
+}
+
 /// How many values the text holds, near enough, without making any.
 pub fn count_values(text: &str) -> usize {
     let (mut bytes, mut is_quoted, mut count) = (text.bytes(), false, 1);

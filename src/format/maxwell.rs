@@ -6,6 +6,7 @@ use super::envelope::{Envelope, Result, Rows, overlaid, word};
 use super::json::{Members, Text};
 use crate::model::{Binary, Cell, Change, Literals, Operation, Seat};
 
+#[derive(Default)]
 pub struct Maxwell;
 
 #[derive(Deserialize)]
@@ -29,7 +30,7 @@ struct Message<'a> {
 impl Envelope for Maxwell {
     const LITERALS: Literals = Literals { binary: Some(Binary::Base64), is_utc: true, has_sets: true };
 
-    fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
+    fn read(&mut self, text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
         let Message { database, table, kind, ts, xid, commit, data, old, primary_key_columns } =
             serde_json::from_str(text)?;
         let operation = match &*kind.0 {

@@ -14,6 +14,7 @@ mod literal;
 mod maxwell;
 mod qlik;
 mod reading;
+mod trailer;
 
 use std::sync::Arc;
 

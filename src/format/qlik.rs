@@ -1,6 +1,5 @@
 //! Qlik Replicate's JSON, with or without its `atMSG` envelope.
 
-use bytestring::ByteString;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -9,7 +8,11 @@ use super::json::{Members, Text};
 use super::recall;
 use crate::model::{Cell, Change, Literals, Operation, Seat};
 
-pub struct Qlik;
+#[derive(Default)]
+pub struct Qlik {
+    /// Envelopes up to their message.
+    openings: Vec<String>,
+}
 
 /// The envelope and the message within it have different fields, so one type serves both.
 #[derive(Deserialize)]
@@ -36,11 +39,9 @@ struct Headers<'a> {
     transaction_last_event: Option<bool>,
 }
 
-impl Envelope for Qlik {
-    const LITERALS: Literals = Literals { binary: None, is_utc: true, has_sets: false };
-
+impl Qlik {
     /// The envelope is the same on each of a table's messages, and may hold a long schema.
-    fn shortened(text: &ByteString, seen: &mut Vec<String>) -> Option<ByteString> {
+    fn unwrap<'a>(&mut self, text: &'a str) -> Option<Message<'a>> {
         const LAST: &str = r#","message":"#;
         text.strip_prefix(r#"{"magic":"#)?;
         let learn = || {
@@ -48,12 +49,16 @@ impl Envelope for Qlik {
             serde_json::from_str::<Message>(&format!("{opening}null}}"))?;
             Ok(opening.into())
         };
-        let opening = recall(seen, |opening| text.starts_with(&**opening), learn).ok()?;
-        Some(text.slice_ref(text[opening.len()..].strip_suffix('}')?))
+        let opening = recall(&mut self.openings, |opening| text.starts_with(&**opening), learn).ok()?;
+        serde_json::from_str(text[opening.len()..].strip_suffix('}')?).ok()
     }
+}
 
-    fn read(text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
-        let mut message: Message = serde_json::from_str(text)?;
+impl Envelope for Qlik {
+    const LITERALS: Literals = Literals { binary: None, is_utc: true, has_sets: false };
+
+    fn read(&mut self, text: &str, rows: &mut Rows, changes: &mut Vec<Change>) -> Result<()> {
+        let mut message = self.unwrap(text).map_or_else(|| serde_json::from_str(text), Ok)?;
         while let Some(inner) = message.message {
             message = *inner;
         }

@@ -22,15 +22,18 @@ fn decode(format: Format, value: Vec<u8>) -> Content {
 }
 
 fn decode_with(format: Format, value: Vec<u8>, registry: Option<Arc<dyn Registry>>) -> Content {
-    let record = Record {
+    Decoding { format, registry, binary: None, wants_stamps: true }.decoder().decode(&record(value)).unwrap()
+}
+
+fn record(value: Vec<u8>) -> Record {
+    Record {
         origin: Origin { partition: Partition::new("cdc.public.items", 0), offset: 0, row: 0 },
         timestamp: None,
         key: Some(r#"{"id":1}"#.into()),
         value: Some(bytes::Bytes::from(value).into()),
         headers: Default::default(),
         correction: None,
-    };
-    Decoding { format, registry, binary: None, wants_stamps: true }.decoder().decode(&record).unwrap()
+    }
 }
 
 #[test]
@@ -198,6 +201,34 @@ fn no_damage_makes_a_decoder_panic() {
         (rounds(50)..rounds(4500)).contains(&read),
         "the damage must be neither harmless nor total: {read}"
     );
+}
+
+/// Decoders remember what they have seen, which may change their speed and nothing else.
+#[test]
+fn a_record_means_the_same_whatever_came_before_it_and_however_it_is_spaced() {
+    let rng = &mut Rng::with_seed(1);
+    for format in FORMATS {
+        let decoding =
+            Decoding { format: format.parse().unwrap(), registry: None, binary: None, wants_stamps: true };
+        let mut seasoned = decoding.decoder();
+        for _ in 0..300 {
+            let (table, op, serial) = (
+                format!("items{}", rng.u8(..3)),
+                rng.choice(['c', 'u', 'd']).unwrap(),
+                rng.u32(..) >> rng.u8(..32),
+            );
+            let [old, new] = [(); 2].map(|()| json!({"id": rng.u8(..), "old": rng.u16(..), "data": "[1]"}));
+            let mut message = spell(format, &table, op, [&old, &new], serial.into());
+            if format == "debezium" {
+                message["transaction"] =
+                    json!({"id": format!("{serial}:{}", rng.u32(..)), "total_order": rng.u16(1..)});
+            }
+            let known = seasoned.decode(&record(message.to_string().into())).unwrap();
+            let fresh = decoding.decoder().decode(&record(format!("{message:#}").into())).unwrap();
+            assert!(matches!(known, Content::Change(_)));
+            assert_eq!(format!("{known:?}"), format!("{fresh:?}"));
+        }
+    }
 }
 
 #[test]

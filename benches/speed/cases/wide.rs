@@ -21,7 +21,7 @@ type Shape = (&'static str, usize, fn(usize) -> Workload, fn(&Case) -> Run);
 pub fn run(bench: &Bench) {
     super::heading(&["Shape", "Records", "Rate, with a quarter of them and with all", "Of the limit", "MiB"]);
     let alone = |case: &Case| case.sluicegate();
-    let shapes: [Shape; 11] = [
+    let shapes: [Shape; 12] = [
         ("200 columns", 5, many_columns, alone),
         (
             "100 kB rows",
@@ -42,8 +42,14 @@ pub fn run(bench: &Bench) {
             alone,
         ),
         ("Text keys, mixed", 2, text_keys, alone),
-        ("No key, 10% deletes", 2, no_key, alone),
-        ("50% bad rows", 2, |rows| inserts(rows).spoilt(100, too_long), alone),
+        ("No key and no index, 10% deletes", 5, no_key, alone),
+        (
+            "No key, an index, 10% deletes",
+            2,
+            |rows| no_key(rows).with("CREATE INDEX ON orders (id)", ""),
+            alone,
+        ),
+        ("50% bad rows", 2, |rows| each(inserts(rows), spoil_half), alone),
         (
             "`transactional`, mixed",
             5,
@@ -52,9 +58,12 @@ pub fn run(bench: &Bench) {
         ),
         ("Rules", 1, |rows| inserts(rows).with("", RULES), alone),
         ("10 ms to the database", 2, inserts, far_away),
-        ("Two members", 1, inserts, |case| {
-            case.checked(case.task().apply(2, case.stream.records, 0, case.database))
-        }),
+        (
+            "Two members",
+            1,
+            |rows| mixed(rows, 100, 0),
+            |case| case.checked(case.task().apply(2, case.stream.records, 0, case.database)),
+        ),
     ];
     for (name, part, workload, run) in
         shapes.into_iter().filter(|(name, ..)| bench.wants(&format!("wide: {name}")))
@@ -77,6 +86,13 @@ fn each(mut workload: Workload, change: fn(&mut Change, &mut Rng)) -> Workload {
     let mut rng = Rng::with_seed(5);
     workload.initial.iter_mut().chain(&mut workload.changes).for_each(|one| change(one, &mut rng));
     workload
+}
+
+fn spoil_half(change: &mut Change, rng: &mut Rng) {
+    if rng.bool() {
+        too_long(change, &change.clone());
+        change.is_bad = true;
+    }
 }
 
 fn many_columns(rows: usize) -> Workload {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::trailer::{Parts, Trailers};
 use super::{Envelope, Heading, Rows, is_bookkeeping, transaction};
 use crate::format::Unreadable;
 use crate::format::connect::Wrappers;
-use crate::format::json::{Members, Text};
+use crate::format::json::{self, Members, Text, parse};
+use crate::format::trailer::{Parts, Trailers};
 use crate::model::{Record, SourceTable, Stamp, Value};
 
 #[derive(Deserialize)]
@@ -93,7 +93,7 @@ impl Memory {
                 else {
                     return Ok(Envelope::Bookkeeping);
                 };
-                let parts = [ts_ms, transaction].map(|part| part.map_or("", RawValue::get));
+                let parts = [ts_ms, transaction].map(json::raw);
                 if heading.is_of_collection() {
                     let (after, description) = (parse(after)?, description.map(|raw| raw.get().into()));
                     return Ok(Envelope::Change(
@@ -109,10 +109,6 @@ impl Memory {
             |members: Option<Members>| members.map(|members| schema.image(&payload, &members)).transpose();
         Ok(Envelope::Change(heading, Rows::Images { before: image(before)?, after: image(after)? }))
     }
-}
-
-fn parse<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> serde_json::Result<Option<T>> {
-    raw.map(|raw| serde_json::from_str(raw.get())).transpose()
 }
 
 /// The two rows and the trailer, if the envelope is laid out as Debezium does it.

@@ -4,7 +4,6 @@ mod avro;
 mod flat;
 mod json;
 pub mod mongodb;
-mod trailer;
 mod transaction;
 
 pub use flat::Flat;

@@ -143,3 +143,21 @@ impl fmt::Display for Address {
         write!(f, "PostgreSQL at {host}:{port}/{}", self.config.get_dbname().unwrap_or_default())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_connection_that_stays_on_this_machine_goes_unencrypted() {
+        let mode = |url| Address::parse(url).unwrap().tls.mode;
+        assert_eq!(mode("app@localhost/app"), Mode::Disable);
+        for url in [
+            "app@db.example.com/app",
+            "app@localhost,db.example.com/app",
+            "app@localhost/app?hostaddr=192.0.2.1",
+        ] {
+            assert_eq!(mode(url), Mode::VerifyFull, "{url}");
+        }
+    }
+}

@@ -1,4 +1,4 @@
-//! What follows the rows in an envelope: `source`, `op` and times. It is most of the envelope, and
+//! What an envelope has beside its rows, such as `source`, `op` and times. It is most of the envelope, and
 //! from one record to the next only its numbers change. So it is parsed once, and then recognised.
 
 use std::ops::Range;
