@@ -300,9 +300,10 @@ fn failed_assertion(row: &[Cell], route: &Route, destination: &Destination) -> O
 
 /// Gives `row` the cells that it lacks and `earlier` has.
 pub fn fill(row: &mut SharedRow, earlier: &[Cell]) {
+    let mut padding = document::MOST_PADDING;
     for (column, earlier) in earlier.iter().enumerate() {
         if let Cell::Patch(patches) = &row[column] {
-            Arc::make_mut(row)[column] = document::patched(earlier, patches);
+            Arc::make_mut(row)[column] = document::patched(earlier, patches, &mut padding);
         } else if !row[column].is_given() && !matches!(earlier, Cell::Absent) {
             Arc::make_mut(row)[column] = earlier.clone();
         }

@@ -16,7 +16,7 @@ use crate::model::Failure;
 use crate::pipeline::letters;
 use crate::target::Target;
 
-/// For whatever has no timeout of its own. The next producer fences one that is stuck.
+/// librdkafka does not keep its timeout while it waits for a group's coordinator. The next producer fences a stuck one.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_BYTES: usize = 4 << 20;
 /// Even a letter with nothing but our own headers has been refused after this many tries.

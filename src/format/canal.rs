@@ -113,11 +113,11 @@ impl Heading {
         };
         let has_numbered =
             |types: &&RawValue| ["\"enum", "\"set", "\"bit"].iter().any(|kind| types.get().contains(kind));
-        let key: Vec<String> = parse(message.pk_names)?.unwrap_or_default();
+        let key: Option<List<String, { 2 * size_of::<Text>() }>> = parse(message.pk_names)?;
         Ok(Some(Self {
             operation,
             table: rows.table(&message.database.0, "", &message.table.0)?,
-            key: key.into_iter().map(|name| Text(name.into())).collect(),
+            key: key.into_iter().flat_map(|names| names.0).map(|name| Text(name.into())).collect(),
             numbered: parse(message.mysql_type.filter(has_numbered))?.unwrap_or_default(),
         }))
     }

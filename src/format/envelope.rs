@@ -1,13 +1,12 @@
 //! What the formats share whose records are a JSON envelope around rows with no schema.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytestring::ByteString;
 use foldhash::HashMap;
 
 use super::json::{self, Members, Text};
-use super::{Decoding, Unreadable, Wire, literal, recall, source_table};
+use super::{Decoding, Unreadable, Wire, check_names, literal, recall, source_table};
 use crate::model::{
     Cell, Change, Content, Failure, Field, Image, Literals, Notation, Operation, Record, Seat, Shape,
     SourceTable, Stamp,
@@ -164,9 +163,7 @@ fn shape<'n>(
     };
     let new = || {
         let fields = Vec::from_iter(names.clone().map(|name| Field { name: name.into(), kind: None }));
-        if HashSet::<&str>::from_iter(names.clone()).len() < fields.len() {
-            return Err("has two fields of the same name".into());
-        }
+        check_names(names.clone())?;
         Ok(Shape { fields, others: others.clone(), notation }.into())
     };
     recall(known, is_it, new).cloned()

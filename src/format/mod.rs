@@ -16,6 +16,7 @@ mod qlik;
 mod reading;
 mod trailer;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 pub use avro::Registry;
@@ -125,7 +126,15 @@ impl Decoder {
             let reason = format!("is larger than {} MiB", RECORD_BYTES >> 20);
             return Ok(Unreadable(reason).into_content("value", None));
         }
-        let allowed = allowance::of(record.size());
+        let allowed = allowance::of(
+            record.size()
+                + record
+                    .value
+                    .iter()
+                    .flat_map(|value| &value.shared)
+                    .map(|shared| shared.len())
+                    .sum::<usize>(),
+        );
         let (first, spent) = allowance::within(allowed, || self.wire.read(record, more));
         let mut first = first?;
         if spent > allowed {
@@ -202,6 +211,19 @@ impl From<serde_json::Error> for Unreadable {
         };
         Self(format!("{what} (at byte {})", error.column()))
     }
+}
+
+/// Of an image's fields.
+fn check_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<(), Unreadable> {
+    let mut seen = HashSet::new();
+    for name in names {
+        if name.len() > NAME_BYTES {
+            return Err(Unreadable(format!("names a field with more than {NAME_BYTES} bytes")));
+        } else if !seen.insert(name) {
+            return Err("has two fields of the same name".into());
+        }
+    }
+    Ok(())
 }
 
 /// Records of one table share it. With no name, it is the topic's.

@@ -43,8 +43,7 @@ impl Cluster {
         let name = format!("{}.check", self.settings.task);
         let clients = self
             .settings
-            .producer()
-            .set("transactional.id", &name)
+            .transactional_producer(&name)
             .create()
             .ok()
             .zip(self.settings.reader(&name).create().ok());

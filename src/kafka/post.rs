@@ -39,10 +39,7 @@ impl Post {
     pub fn open(cluster: &Cluster, lane: Lane) -> Result<(Self, String)> {
         let id = format!("{}.outbox.{lane}", cluster.settings.task);
         let post = Self {
-            producer: client::create(
-                cluster.settings.producer().set("transactional.id", &id),
-                Deliveries::default(),
-            )?,
+            producer: client::create(&cluster.settings.transactional_producer(&id), Deliveries::default())?,
             group: client::create(&cluster.settings.reader(&id), Context::default())?,
             anchor: Partition::new(&cluster.own.control, 0),
         };

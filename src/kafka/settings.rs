@@ -94,6 +94,12 @@ impl KafkaSettings {
         self.base(&defaults)
     }
 
+    pub(super) fn transactional_producer(&self, id: &str) -> ClientConfig {
+        // Once librdkafka has started over from the bootstrap servers, it waits for ever for a coordinator that it has
+        // forgotten. This producer is replaced after any error, which starts over as well.
+        self.producer().set("transactional.id", id).set("metadata.recovery.strategy", "none").clone()
+    }
+
     pub(super) fn base(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("client.id", format!("sluicegate-{}", self.task)).set("socket.keepalive.enable", "true");

@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use jiff::Timestamp;
 
 use crate::control::Contents;
+use crate::model::fingerprint;
 
 const COLUMNS: [&str; 9] =
     ["id", "time", "table", "operation", "position", "class", "step", "message", "row"];
@@ -26,7 +27,8 @@ pub struct Line<'a> {
 
 pub struct CsvFile {
     writer: csv::Writer<File>,
-    ids: HashSet<Box<[u8]>>,
+    /// Their fingerprints.
+    ids: HashSet<i64>,
 }
 
 impl CsvFile {
@@ -49,7 +51,7 @@ impl CsvFile {
                 ));
             } else if line.ends_with(b"\n") {
                 whole += line.len() as u64;
-                ids.extend(line.split(|byte| *byte == b',').next().map(Box::from));
+                ids.extend(line.split(|byte| *byte == b',').next().map(|id| fingerprint([id])));
             }
             line.clear();
         }
@@ -66,7 +68,7 @@ impl CsvFile {
         &mut self,
         Line { id, time, table, position, class, step, message, contents }: Line,
     ) -> io::Result<()> {
-        if self.ids.insert(as_text(id).into_bytes().into()) {
+        if self.ids.insert(fingerprint([as_text(id).as_bytes()])) {
             let rest = [table, contents.operation, &position, class, step, message, contents.text()];
             self.writer.write_record([as_text(id), time.to_string()].into_iter().chain(rest.map(as_text)))?;
         }

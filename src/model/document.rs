@@ -8,7 +8,7 @@ use bson::{Bson, Document};
 use super::{Cell, decimal};
 
 /// MongoDB pads an array with nulls up to an index that is set, and refuses to go further than this.
-const MOST_PADDING: usize = 1_500_000;
+pub const MOST_PADDING: usize = 1_500_000;
 
 /// A change below a top-level field. The path leads on from that field.
 #[derive(Debug, Clone, PartialEq)]
@@ -59,8 +59,8 @@ impl Patch {
     }
 }
 
-/// What is left when `later` follows `earlier` in one column.
-pub fn patched(earlier: &Cell, later: &Arc<[Patch]>) -> Cell {
+/// What is left when `later` follows `earlier` in one column. A row's columns share `padding`.
+pub fn patched(earlier: &Cell, later: &Arc<[Patch]>, padding: &mut usize) -> Cell {
     let mut value = match earlier {
         Cell::Absent | Cell::Unchanged => return Cell::Patch(later.clone()),
         Cell::Patch(earlier) => return Cell::Patch([&earlier[..], &later[..]].concat().into()),
@@ -69,8 +69,7 @@ pub fn patched(earlier: &Cell, later: &Arc<[Patch]>) -> Cell {
         Cell::Removed => Document::new().into(),
         _ => Bson::Null,
     };
-    let mut padding = MOST_PADDING;
-    match later.iter().try_for_each(|patch| patch.apply(&mut value, &mut padding)) {
+    match later.iter().try_for_each(|patch| patch.apply(&mut value, padding)) {
         Some(()) => Cell::Bson(value.into()),
         None => Cell::Invalid("a document or an array with the place that is changed"),
     }

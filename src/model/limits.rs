@@ -15,5 +15,5 @@ pub const SWELLING: usize = 256;
 pub const DECODED_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=512 << 20;
 /// Source tables that a member keeps apart.
 pub const TABLES: usize = 10_000;
-/// Of a source's database, schema or table.
-pub const NAME_BYTES: usize = 512;
+/// Of a source's database, schema, table or field.
+pub const NAME_BYTES: usize = 1024;

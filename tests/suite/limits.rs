@@ -8,21 +8,28 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use sluicegate::format::{Decoding, Format, Registry};
 use sluicegate::metrics::Metrics;
-use sluicegate::model::{Content, Failure, Origin, Partition, Record, limits};
+use sluicegate::model::{Cell, Content, Failure, Headers, Origin, Partition, Record, limits};
+use sluicegate::source::Dump;
 use sluicegate::topology::Topology;
 
-use crate::support::assert_says;
 use crate::support::records::{Sent, envelope};
 use crate::support::spelling::{FORMATS, spell};
 use crate::support::sqlite::Sqlite;
 use crate::support::task::Task;
+use crate::support::{assert_says, heap};
 
 fn decode(format: Format, value: Vec<u8>) -> Content {
     decode_with(format, value, None)
 }
 
 fn decode_with(format: Format, value: Vec<u8>, registry: Option<Arc<dyn Registry>>) -> Content {
-    Decoding { format, registry, binary: None, wants_stamps: true }.decoder().decode(&record(value)).unwrap()
+    decode_record(format, &record(value), registry)
+}
+
+/// Lists that double as they grow may take a few times a record's allowance for a moment.
+fn decode_record(format: Format, record: &Record, registry: Option<Arc<dyn Registry>>) -> Content {
+    let mut decoder = Decoding { format, registry, binary: None, wants_stamps: true }.decoder();
+    heap::within((4 << 20) + 2 * limits::SWELLING * record.size(), || decoder.decode(record).unwrap())
 }
 
 fn record(value: Vec<u8>) -> Record {
@@ -43,6 +50,11 @@ fn a_record_past_a_limit_is_undecodable() {
     let bits = json!({"type": "bytes", "name": "io.debezium.data.Bits", "parameters": {"length": "4000"}});
     let schema = json!({"type": "struct", "fields": [{"field": "v", "type": "array", "items": bits}]});
     let swelling_bits = json!({"schema": schema, "payload": {"v": vec![""; 1000]}}).to_string();
+    let removing = |path: String| {
+        json!({"op": "u", "source": {"collection": "items"}, "updateDescription": {"removedFields": [path]}})
+            .to_string()
+            .into()
+    };
     let mut cases = Vec::from_iter(FORMATS.map(|format| {
         (
             format,
@@ -53,7 +65,9 @@ fn a_record_past_a_limit_is_undecodable() {
     cases.extend([
         ("debezium", vec![0; limits::RECORD_BYTES + 1], "128 MiB"),
         ("maxwell", wrapped.into(), "JSON"),
-        ("debezium", envelope("c", &"n".repeat(513), "null", "{}").into(), "more than 512 bytes"),
+        ("debezium", envelope("c", &"n".repeat(1025), "null", "{}").into(), "more than 1024 bytes"),
+        ("flat", json!({"n".repeat(1025): 1}).to_string().into(), "more than 1024 bytes"),
+        ("debezium", removing("a".to_owned() + &".a".repeat(200)), "more than 200 deep"),
         ("flat", swelling_bits.into(), "too many values"),
         ("canal", format!(r#"{{"data":[{}{{}}]}}"#, "{},".repeat(50_000)).into(), "too many values"),
     ]);
@@ -62,6 +76,23 @@ fn a_record_past_a_limit_is_undecodable() {
             panic!("{format} takes it")
         };
         assert_says(&fault.message, &[cause]);
+    }
+}
+
+#[test]
+fn a_value_past_a_limit_is_invalid() {
+    let cases = [
+        ("org.apache.kafka.connect.data.Decimal", json!({"scale": "0"}), vec![1; 65_537]),
+        ("org.apache.kafka.connect.data.Decimal", json!({"scale": "-1001"}), vec![1]),
+        ("io.debezium.data.Bits", json!({"length": "4098"}), vec![1]),
+    ];
+    for (name, parameters, bytes) in cases {
+        let field = json!({"field": "v", "type": "bytes", "name": name, "parameters": parameters});
+        let value = json!({"schema": {"type": "struct", "fields": [field]}, "payload": {"v": BASE64_STANDARD.encode(bytes)}});
+        let Content::Change(change) = decode(Format::Flat, value.to_string().into()) else {
+            panic!("it is a change")
+        };
+        assert!(matches!(change.after.unwrap().cells[0], Cell::Invalid(_)), "{parameters}");
     }
 }
 
@@ -194,7 +225,16 @@ fn no_damage_makes_a_decoder_panic() {
         spelt.chain(captures.iter().flat_map(|lines| lines.lines().take(8).filter_map(payload))).collect();
     let is_read = |seed: &u64| {
         let (format, value) = &sound[*seed as usize % sound.len()];
-        matches!(decode(*format, damaged(value.as_bytes(), &mut Rng::with_seed(*seed))), Content::Change(_))
+        let (rng, mut headers) = (&mut Rng::with_seed(*seed), Vec::new());
+        let mut parts = [value.as_bytes(), br#"{"id":1}"#, br#"{"id":2}"#].map(Vec::from);
+        let part = &mut parts[rng.usize(..6).saturating_sub(3)];
+        *part = damaged(part, rng);
+        let [value, key, twin] = parts;
+        [b"__debezium.newkey", b"__debezium.oldkey"]
+            .iter()
+            .for_each(|name| Headers::append(&mut headers, *name, Some(&twin)));
+        let record = Record { key: Some(key.into()), headers: Headers(headers.into()), ..record(value) };
+        matches!(decode_record(*format, &record, None), Content::Change(_))
     };
     let read = (0..rounds(5000)).filter(is_read).count() as u64;
     assert!(
@@ -244,7 +284,19 @@ fn no_damage_makes_the_topology_reader_panic() {
         let sound =
             std::fs::read_to_string(&examples[*seed as usize % examples.len()]).unwrap().replace("${", "{");
         task.write("task.yaml", damaged(sound.as_bytes(), &mut Rng::with_seed(*seed)));
-        Topology::load(&task.path("task.yaml")).is_err_and(|problems| !problems.to_string().is_empty())
+        heap::within(32 << 20, || Topology::load(&task.path("task.yaml")))
+            .is_err_and(|problems| !problems.to_string().is_empty())
+    };
+    assert!((0..rounds(500)).filter(is_refused).count() as u64 > rounds(100));
+}
+
+#[test]
+fn no_damage_makes_the_dump_reader_panic() {
+    let (task, sound) = (Task::at(String::new(), ""), capture("mongodb-people/avro.jsonl"));
+    let is_refused = |seed: &u64| {
+        task.write("dump.jsonl", damaged(sound.as_bytes(), &mut Rng::with_seed(*seed)));
+        heap::within(4 << 20, || Dump::open(&task.path("dump.jsonl")))
+            .is_err_and(|why| why.to_string().contains(", line "))
     };
     assert!((0..rounds(500)).filter(is_refused).count() as u64 > rounds(100));
 }

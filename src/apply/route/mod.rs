@@ -19,7 +19,7 @@ use crate::apply::wariness::Wariness;
 use crate::apply::{Rulebook, TableRules};
 use crate::format::debezium::mongodb;
 use crate::ledger::{KnownRoute, Ledger};
-use crate::model::limits::TABLES;
+use crate::model::limits::{NAME_BYTES, TABLES};
 use crate::model::{
     Cell, Change, Class, Failure, Fault, Image, SharedRow, SourceTable, Step, Table, TableName,
 };
@@ -210,8 +210,12 @@ impl Router {
             return Ok(table.clone());
         }
         let is_hint = |key: &Image| key.shape.fields.iter().position(|field| field.name == TABLE_IN_KEY);
-        let hint =
-            change.key.as_ref().and_then(|key| key.cells[is_hint(key)?].as_str()).map(SourceTable::guess);
+        let hint = change.key.as_ref().and_then(|key| key.cells[is_hint(key)?].as_str());
+        if hint.is_some_and(|name| name.len() > NAME_BYTES) {
+            let message = format!("the record's key names its table with more than {NAME_BYTES} bytes");
+            return Err(Fault::new(Class::Undecodable, Step::Decode, "no_table", message).into());
+        }
+        let hint = hint.map(SourceTable::guess);
         let here = self.routes.iter().filter(|route| *route.topic == *topic).map(|route| &*route.source);
         let known =
             self.known.iter().filter(|route| *route.partition.topic == *topic).map(|route| &route.source);

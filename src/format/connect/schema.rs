@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytestring::ByteString;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::{Encoding, placeholder};
 use crate::format::json::{self, Members};
-use crate::format::{Unreadable, recall};
+use crate::format::{Unreadable, check_names, recall};
 use crate::model::{Cell, Field, Image, Notation, Shape};
 
 /// A schema or one of its fields, as the converter writes it. A field's default is never used:
@@ -78,9 +78,7 @@ impl Schema {
 
 impl Layout {
     fn new(names: Vec<&str>, declared: &HashMap<String, Encoding>) -> Result<Self, Unreadable> {
-        if names.iter().collect::<HashSet<_>>().len() < names.len() {
-            return Err("has two fields of the same name".into());
-        }
+        check_names(names.iter().copied())?;
         let encodings: Vec<_> = names.iter().map(|name| declared.get(*name).cloned()).collect();
         let field = |(name, encoding): (&&str, &Option<Encoding>)| Field {
             name: name.to_string(),

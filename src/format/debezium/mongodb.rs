@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde::Deserialize;
 
 use crate::format::json::{self, List};
-use crate::format::{Unreadable, allowance, recall};
+use crate::format::{Unreadable, allowance, check_names, recall};
 use crate::model::document::{self, Patch, PatchAction};
 use crate::model::limits::PATH_STEPS;
 use crate::model::{Cell, Field, Image, Notation, Operation, Shape};
@@ -21,7 +21,7 @@ const ID: &str = "_id";
 struct UpdateDescription {
     removed_fields: Option<List<String, { size_of::<Patch>() }>>,
     updated_fields: Option<String>,
-    truncated_arrays: Option<Vec<TruncatedArray>>,
+    truncated_arrays: Option<List<TruncatedArray, { size_of::<Patch>() }>>,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +58,9 @@ impl Documents {
         let is_it = |shape: &Arc<Shape>| {
             shape.others == others && shape.fields.iter().map(|field| &field.name).eq(cells.keys())
         };
-        let shape = recall(&mut self.shapes, is_it, || Ok(shape(cells.keys(), others.clone())))?.clone();
+        let new =
+            || check_names(cells.keys().map(String::as_str)).map(|()| shape(cells.keys(), others.clone()));
+        let shape = recall(&mut self.shapes, is_it, new)?.clone();
         Ok(Some(Image { shape, cells: cells.into_values().collect() }))
     }
 }
@@ -106,7 +108,7 @@ fn changed(description: UpdateDescription) -> Result<IndexMap<String, Cell>, Unr
     let cut = description
         .truncated_arrays
         .into_iter()
-        .flatten()
+        .flat_map(|arrays| arrays.0)
         .map(|array| (array.field, PatchAction::CutArray(array.size)));
     let removed = description
         .removed_fields
@@ -120,6 +122,9 @@ fn changed(description: UpdateDescription) -> Result<IndexMap<String, Cell>, Unr
         if path.len() > PATH_STEPS {
             return Err(Unreadable(format!("updates a field that is nested more than {PATH_STEPS} deep")));
         }
+        allowance::spend(size_of::<Patch>() + 2 * size_of_val(&*path))
+            .then_some(())
+            .ok_or("has too many paths")?;
         fields.entry(path.remove(0)).or_default().push(Patch { path, action });
     }
     let whole = |patches: Vec<Patch>| match &patches[..] {

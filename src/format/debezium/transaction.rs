@@ -1,6 +1,7 @@
 //! Debezium's transaction metadata: the block in each change, and the records of the transaction topic.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use smol_str::SmolStr;
 
 use crate::format::json::Text;
@@ -21,17 +22,26 @@ pub fn boundary(json: &str) -> Option<Box<Boundary>> {
     #[derive(Deserialize)]
     #[serde(bound(deserialize = "'de: 'a"))]
     struct Sent<'a> {
-        status: Text<'a>,
+        status: Status,
+        /// Without it, this is a row that happens to have such columns.
+        #[serde(rename = "event_count")]
+        _count: IgnoredAny,
         id: Text<'a>,
         ts_ms: Option<i64>,
         data_collections: Option<Vec<Count>>,
+    }
+    #[derive(Deserialize, PartialEq)]
+    #[serde(rename_all = "UPPERCASE")]
+    enum Status {
+        Begin,
+        End,
     }
     #[derive(Deserialize)]
     struct Count {
         data_collection: SmolStr,
         event_count: u64,
     }
-    let Sent { status, id, ts_ms, data_collections } = serde_json::from_str(json).ok()?;
+    let Sent { status, id, ts_ms, data_collections, .. } = serde_json::from_str(json).ok()?;
     let counts = data_collections
         .unwrap_or_default()
         .into_iter()
@@ -40,7 +50,7 @@ pub fn boundary(json: &str) -> Option<Box<Boundary>> {
         Boundary {
             id: steady_part(&id.0),
             time: ts_ms,
-            counts: (status.0 != "BEGIN").then(|| counts.collect()),
+            counts: (status == Status::End).then(|| counts.collect()),
         }
         .into(),
     )

@@ -94,6 +94,7 @@ pub fn changed(table: &Table, mut stored: Document, row: &[Cell], columns: &[usi
         let id = stored.remove("_id").map(|id| ("_id".to_owned(), id));
         return Ok(id.into_iter().chain(whole(table, row, 0..row.len())?).collect());
     }
+    let mut padding = document::MOST_PADDING;
     for column in columns {
         let name = &table.columns[*column].name;
         match &row[*column] {
@@ -112,6 +113,7 @@ pub fn changed(table: &Table, mut stored: Document, row: &[Cell], columns: &[usi
             Cell::Patch(patches) => match document::patched(
                 &stored.get(name).map_or(Cell::Removed, |old| Cell::Bson(old.clone().into())),
                 patches,
+                &mut padding,
             ) {
                 Cell::Bson(new) => stored.insert(name, (*new).clone()),
                 _ => {

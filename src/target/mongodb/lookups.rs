@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 
 use super::{MongoDb, documents, values};
 use crate::model::{Cell, Check, Table, document};
-use crate::target::{Find, Result};
+use crate::target::{Find, Result, Rows};
 
 const ROWS_IN_A_LIST: usize = 2000;
 /// The server plans each branch of an `$or` by itself.
@@ -127,6 +127,29 @@ impl MongoDb {
         let found: Vec<Document> =
             self.database(&table.name).aggregate(stages).await.ok()?.try_collect().await.ok()?;
         found.iter().map(|document| document.get_i64("_id").ok().map(|index| index as usize)).collect()
+    }
+
+    /// Leaves out the rows whose document has that value already, since an update that changes nothing is not validated.
+    pub(super) async fn changing(
+        &mut self,
+        table: &Table,
+        check: &Check,
+        rows: &[&[Cell]],
+        mut found: Vec<usize>,
+    ) -> Result<Vec<usize>> {
+        let mut keys =
+            [&table.primary_key].into_iter().chain(table.uniques.iter().map(|unique| &unique.columns));
+        let is_sent = |key: &&Vec<usize>| {
+            !key.is_empty() && found.iter().all(|row| key.iter().all(|column| rows[*row][*column].is_value()))
+        };
+        let Some(key) = keys.find(is_sent).filter(|_| !found.is_empty()) else { return Ok(Vec::new()) };
+        let by = Rows {
+            columns: [&key[..], &check.columns].concat(),
+            rows: found.iter().map(|row| rows[*row]).collect(),
+        };
+        let mut is_stored = self.exist(table, &Find::all(by)).await?.into_iter();
+        found.retain(|_| is_stored.next() == Some(false));
+        Ok(found)
     }
 
     /// By their values in `columns`, the keys of the documents that have the values of one of the rows.

@@ -271,6 +271,7 @@ impl Target for MongoDb {
         for check in table.checks.iter().filter(|_| constraints == Constraints::Checks) {
             // It is only a hint, and servers before 5.1 cannot give it.
             let found = self.breaking(table, check, rows).await.unwrap_or_default();
+            let found = self.changing(table, check, rows, found).await?;
             breaches.extend(found.into_iter().map(|index| (index, errors::breach(check))));
         }
         Ok(breaches)

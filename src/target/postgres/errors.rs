@@ -87,11 +87,24 @@ fn is_outage(error: &DbError) -> bool {
 fn fault(error: &DbError) -> Option<Fault> {
     let code = error.code().code();
     let constraint = error.constraint().map(|name| format!(" `{name}`")).unwrap_or_default();
-    let of_table =
-        || Fault::new(Class::Table, Step::Write, code, format!("PostgreSQL says: {}", error.message()));
-    // A type's own parser may use any code for text that it cannot read.
-    let is_unreadable =
-        error.where_().is_some_and(|context| context.starts_with("COPY ") && context.contains(", column "));
+    let of_table = || match error.where_().filter(|context| context.contains("function ")) {
+        None => Fault::new(Class::Table, Step::Write, code, format!("PostgreSQL says: {}", error.message())),
+        // A function may have made a name of a row's value.
+        Some(_) => Fault {
+            detail: Some(error.message().into()),
+            ..Fault::new(
+                Class::Table,
+                Step::Write,
+                code,
+                format!("PostgreSQL gives the error {code}; its own log has the message"),
+            )
+        },
+    };
+    // A type's own parser may use any code for text that it cannot read. A statement's syntax error has a position.
+    let is_unreadable = (code == "42601" && error.position().is_none())
+        || error
+            .where_()
+            .is_some_and(|context| context.starts_with("COPY ") && context.contains(", column "));
     let (class, message) = match code {
         _ if is_raised(error) => (Class::Data, "a trigger refused the row".into()),
         // A sequence has run out, which is no row's fault.

@@ -39,12 +39,7 @@ impl<'a> Statement<'a> {
                 let (name, count) = (sql::table_name(&table.name), rows.rows.len());
                 (format!("INSERT INTO {name} SELECT FROM generate_series(1, {count})"), vec![])
             }
-            // Nothing can then tell it from a COPY, which obeys no rule and names the column of a value that it cannot read.
-            Write::Insert(rows)
-                if rows.rows.len() <= FEW_ROWS
-                    && table.is_predictable
-                    && binary::Columns::of(table, rows).is_some() =>
-            {
+            Write::Insert(rows) if rows.rows.len() <= FEW_ROWS && is_same_as_copy(table, rows) => {
                 (dialect::insert(table, &rows.columns), vec![rows])
             }
             Write::Insert(rows) => return Err(rows),
@@ -65,6 +60,13 @@ impl<'a> Statement<'a> {
             .find(|(sql, types, _)| *sql == self.sql && self.types().eq(types))
             .map(|(.., statement)| statement)
     }
+}
+
+/// Unlike INSERT, COPY obeys no rule, checks no domain of a column left out, and names a column that it cannot read.
+fn is_same_as_copy(table: &Table, rows: &Rows) -> bool {
+    table.is_predictable
+        && rows.columns.len() == table.columns.iter().filter(|column| !column.generated).count()
+        && binary::Columns::of(table, rows).is_some()
 }
 
 impl Postgres {

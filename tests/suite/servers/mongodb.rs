@@ -164,10 +164,15 @@ fn documents_that_a_validator_refuses_are_screened_out_and_the_rest_go_in_bulk()
     database.create(&TableSpec::new("items", ["id int key", "n int positive"]));
     let item = |id: usize| Sent::change("c", "items", json!({"id": id, "n": id % 10}));
     let task = Task::new(&database, "");
+    // It is older than the validator, and a snapshot that leaves it as it is does no harm.
+    database.run(
+        doc! { "insert": "items", "documents": [{ "id": 5000, "n": 0 }], "bypassDocumentValidation": true },
+    );
     database.run(doc! { "profile": 2 });
-    task.run_dump(&Vec::from_iter((0..1000).map(item))).exits(0);
+    let older = Sent::change("r", "items", json!({"id": 5000, "n": 0}));
+    task.run_dump(&Vec::from_iter((0..1000).map(item).chain([older]))).exits(0);
     let exceptions = task.open_exceptions();
-    assert_eq!((database.count("items"), exceptions.len()), (900, 100));
+    assert_eq!((database.count("items"), exceptions.len()), (901, 100));
     assert!(exceptions.iter().all(|exception| exception["column"] == "n"));
     let writes = database
         .documents("system.profile")

@@ -9,6 +9,7 @@ use super::support::postgres::Postgres;
 use super::support::proxy::Proxy;
 use super::support::rig::{Member, Rig, event};
 use super::support::{eventually, kafka, share_machine};
+use crate::servers::support::rig::item;
 use crate::support::assert_says;
 use crate::support::database::Database;
 use crate::support::records::Sent;
@@ -164,7 +165,7 @@ fn shuts_down_in_time(member: Member) {
 #[test]
 fn a_member_shuts_down_in_time_whatever_kafka_does() {
     let _machine = share_machine();
-    let mut broker = OwnServer::kafka(quiet_port());
+    let (mut broker, ..) = OwnServer::kafka();
     let mut rig = Rig::new(2, "");
     // A rebalance lasts until the frozen member's session ends.
     let topic = kafka::source_setting(
@@ -235,4 +236,19 @@ fn a_failover_to_a_replica_that_lacks_the_last_commits() {
     members.iter().for_each(|member| member.signal("CONT"));
     rig.wait_for_events(100);
     assert!(members.iter_mut().all(Member::is_alive));
+}
+
+#[test]
+fn letters_go_on_when_all_connections_to_kafka_are_cut_at_once() {
+    let (_machine, (_broker, proxy, address)) = (share_machine(), OwnServer::kafka());
+    let rig = Rig::new(1, "");
+    rig.task.configure(&kafka::source_setting(&format!("bootstrap.servers={address}"), &rig.topic));
+    let member = rig.start(&[]);
+    for id in 1..=4 {
+        rig.send([item("c", id, "toolong", 1)]);
+        member.wait_for_log("reading");
+        eventually("the letter is published", || rig.letters().len() == id);
+        assert!(proxy.cut_connections() > 0);
+    }
+    assert!(!member.log().contains("has not moved"));
 }

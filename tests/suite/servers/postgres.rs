@@ -145,6 +145,11 @@ fn types_that_postgres_would_round_or_cut_unasked_reject_their_row() {
         ]
     );
     assert!(!ran.stderr.contains("secret"), "{}", ran.stderr);
+
+    database.execute("INSERT INTO t (id) VALUES (7)");
+    let task = Task::new(&database, "");
+    let ran = task.run_dump(&[Sent::change("u", "t", json!({"id": 7, "v": "secret:x"}))]).exits(0);
+    assert!(task.open_exceptions()[0]["class"] == "data" && !ran.stderr.contains("secret"), "{}", ran.stderr);
 }
 
 #[test]

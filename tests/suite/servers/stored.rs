@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::support::mongodb::MongoDb;
 use super::support::mysql::{MYSQL, MySql};
-use super::support::own::{OwnServer, quiet_port};
+use super::support::own::OwnServer;
 use super::support::postgres::Postgres;
 use super::support::rig::{Member, item};
 use super::support::{eventually, kafka, share_machine};
@@ -198,7 +198,7 @@ fn what_this_and_each_earlier_version_has_stored_opens() {
     );
 
     // The topics' names are stored too, so they need a broker that does not have them.
-    let _broker = OwnServer::kafka(quiet_port());
+    let _broker = OwnServer::kafka();
     folders.extend((own == scratch.path()).then_some(own));
     folders.iter().for_each(|folder| open(folder));
 }

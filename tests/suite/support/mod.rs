@@ -1,6 +1,7 @@
 //! What the tests share: databases, records, and ways to run a task.
 
 pub mod database;
+pub mod heap;
 pub mod memory;
 pub mod records;
 pub mod registry;

@@ -3,12 +3,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::ops::Range;
 
 use serde_json::Value;
 
-use super::operator::REPAIRED;
-use super::site::{DEAD_LETTERS, Site};
+use super::operator::{Deed, REPAIRED};
+use super::site::{DEAD_LETTERS, Rewind, Site};
 use super::workload::tables;
 use crate::servers::support::kafka::{self, Received};
 use crate::support::database::TextRow;
@@ -36,7 +35,8 @@ pub struct Evidence {
     /// With the index of their topic.
     letters: BTreeMap<Place, Vec<(usize, Received)>>,
     states: BTreeMap<Place, Vec<String>>,
-    rewinds: Vec<[Range<i64>; 2]>,
+    deeds: BTreeMap<Place, Vec<Deed>>,
+    rewinds: Vec<Rewind>,
 }
 
 impl Evidence {
@@ -57,6 +57,8 @@ impl Evidence {
         for line in site.task.call("exceptions list --json --state all").exits(0).stdout.lines() {
             let found: Value = serde_json::from_str(line).unwrap();
             let place = ["topic", "partition", "offset"].map(|part| text(&found[part])).join(":");
+            let deeds = site.deeds.iter().filter(|deed| found["id"] == deed.id);
+            evidence.deeds.entry(place.clone()).or_default().extend(deeds.cloned());
             evidence.states.entry(place).or_default().push(text(&found["state"]));
         }
         evidence
@@ -114,11 +116,14 @@ impl Evidence {
             if let Some(row) = bad.repaired.as_ref().filter(|_| is_replayed) {
                 *surplus.entry(("events", row)).or_default() -= 1;
             }
+            let deeds = self.deeds.get(place).map_or(&[][..], |deeds| deeds);
             let is_right = match states {
                 [] => bad.is_followed && bad.may_pass_unseen,
-                [state] if bad.is_followed => ["superseded", "discarded"].contains(&&**state),
+                [state] if deeds.iter().any(|deed| deed.state == state) => true,
+                [state] if bad.is_followed => state == "superseded",
+                // A reload rejects a discarded change again, but only in the table with a key.
                 [state] => {
-                    ["open", "discarded"].contains(&&**state) || (is_replayed && bad.repaired.is_some())
+                    state == "open" && (bad.repaired.is_none() || deeds.iter().all(|deed| !deed.is_sure))
                 }
                 _ => false,
             };
@@ -145,8 +150,11 @@ impl Evidence {
     fn fault_of_letters(&self, place: &Place, bad: &Bad, is_rejected: bool) -> Option<&'static str> {
         let Some(letters) = self.letters.get(place) else { return is_rejected.then_some("no letter") };
         let is_excused = |[(topic, first), (_, again)]: &[(usize, Received); 2]| {
-            let spans = |rewind: &[Range<i64>; 2]| {
-                first.offset < rewind[*topic].end && again.offset >= rewind[*topic].start
+            let spans = |Rewind { windows, table }: &Rewind| {
+                windows[*topic].contains(&again.offset)
+                    && table.map_or(windows[*topic].contains(&first.offset), |table| {
+                        again.header("sluicegate.table") == table
+                    })
             };
             first.header("sluicegate.id") == again.header("sluicegate.id") && self.rewinds.iter().any(spans)
         };
@@ -160,15 +168,20 @@ impl Evidence {
         let last =
             |evidence: &Self| evidence.bad.iter().rfind(|(_, bad)| !bad.is_followed).unwrap().0.clone();
         type Plant<'a> = &'a dyn Fn(&mut Evidence);
-        let plants: [(&str, Plant); 6] = [
+        let replayed =
+            self.states.iter().find(|(_, states)| **states == ["replayed"]).expect("a repair has landed").0;
+        let outside_rewinds = |(_, letters): &(&Place, &Vec<(usize, Received)>)| {
+            self.rewinds.iter().all(|rewind| !rewind.windows[letters[0].0].contains(&letters[0].1.offset))
+        };
+        let single = self.letters.iter().find(outside_rewinds).unwrap().0;
+        let plants: [(&str, Plant); 7] = [
+            ("the outcome", &|it| drop(it.deeds.remove(replayed))),
             ("too often there", &|it| it.rows.get_mut("events").unwrap().extend_from_within(..1)),
             ("lost", &|it| drop(it.rows.get_mut("events").unwrap().pop())),
             ("lost", &|it| it.rows.get_mut("items").unwrap()[0][2] = "1".into()),
             ("the outcome", &|it| drop(it.states.remove(&last(it)))),
             ("no letter", &|it| drop(it.letters.remove(&last(it)))),
-            ("two letters", &|it| {
-                it.letters.values_mut().for_each(|letters| letters.extend_from_within(..1));
-            }),
+            ("two letters", &|it| it.letters.get_mut(single).unwrap().extend_from_within(..1)),
         ];
         for (breach, plant) in plants {
             let mut planted = self.clone();

@@ -56,6 +56,11 @@ impl Fault {
         all
     }
 
+    /// It may undo what a command does meanwhile.
+    pub fn goes_back(self) -> bool {
+        matches!(self, Restore | FailOver)
+    }
+
     fn needs_a_server(self) -> bool {
         let is_commit =
             matches!(self, KillAt(Trap { request: Request::Commit(_), .. }) | LoseReply(Request::Commit(_)));
@@ -90,7 +95,7 @@ impl Fault {
                 site.disk.free();
             }
             AddPartition => workload.add_partition(),
-            Restore | FailOver => site.rewind(|site| go_back(site, matches!(self, FailOver))),
+            Restore | FailOver => site.rewind(None, |site| go_back(site, matches!(self, FailOver))),
         }
     }
 }

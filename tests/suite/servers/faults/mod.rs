@@ -12,9 +12,11 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
+use super::support::rig::Member;
 use super::support::share_machine;
 use checker::Evidence;
 use fault::Fault;
+use operator::Act;
 use site::Site;
 use workload::Workload;
 
@@ -28,7 +30,7 @@ fn setting(name: &str) -> Option<usize> {
 fn run(target: &'static str, count: Option<usize>, records: usize) {
     let _machine = share_machine();
     let (seed, began) = (setting("SEED").unwrap_or(1) as u64, Instant::now());
-    let (mut rng, mut kinds, mut plan) = (Rng::with_seed(seed), Fault::all(target), Vec::new());
+    let (mut rng, mut kinds, mut plan) = (Rng::with_seed(seed), Fault::all(target), Vec::<Fault>::new());
     while plan.len() < count.unwrap_or(1) {
         rng.shuffle(&mut kinds);
         plan.extend(&kinds);
@@ -41,15 +43,19 @@ fn run(target: &'static str, count: Option<usize>, records: usize) {
     site.begin();
     for (number, fault) in (1..).zip(&plan) {
         workload.reach(records * number / plan.len());
-        let command = operator::act(&mut site, &mut rng);
-        println!("{target}, {:.0?}, {number}: {command}, then {fault:?}", began.elapsed());
+        let mut act = Act::begin(&mut site, &mut rng);
+        if fault.goes_back() {
+            act.finish(&mut site);
+        }
+        println!("{target}, {:.0?}, {number}: {}, and {fault:?}", began.elapsed(), act.name);
         Fault::fire(*fault, &mut site, &workload, &mut rng);
+        act.finish(&mut site);
         *fired.entry(format!("{fault:?}")).or_default() += 1;
         // Otherwise the next one meets a group that is still recovering.
         if rng.bool() {
             site.wait_for_progress();
         }
-        memory.push(site.elder().resident_mib());
+        memory.push(site.members.iter().map(Member::resident_mib).max().unwrap());
     }
     let topics = workload.finish();
     site.settle();

@@ -1,4 +1,4 @@
-//! What an operator does between two faults. A command may fail, since the last fault may not be over.
+//! What an operator does. Replays and discards go on beside the next fault, and some are killed on their way.
 
 use std::time::Duration;
 
@@ -6,54 +6,95 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::site::Site;
+use crate::servers::support::rig::Member;
 use crate::support::task::Output;
 
 /// What a bad row of `events` is repaired to.
 pub const REPAIRED: &str = "repaired";
 
-/// Says what was done.
-pub fn act(site: &mut Site, rng: &mut Rng) -> &'static str {
-    match rng.u8(..8) {
-        0 => ("a replay", call(site, "exceptions replay task.yaml --table items")).0,
-        1..=3 => {
-            if let Some(id) = any_open(site, "events", rng) {
-                call(site, &format!("exceptions edit task.yaml {id} --set v={REPAIRED}"));
-                call(site, &format!("exceptions replay task.yaml {id}"));
+/// The state that a command was to give an exception.
+#[derive(Clone)]
+pub struct Deed {
+    pub id: String,
+    pub state: &'static str,
+    /// The command has said that it is done.
+    pub is_sure: bool,
+}
+
+pub struct Act {
+    pub name: &'static str,
+    running: Option<(Member, Option<Deed>)>,
+}
+
+impl Act {
+    pub fn begin(site: &mut Site, rng: &mut Rng) -> Self {
+        let start = |site: &Site, words: String, deed| {
+            (Member::of(&site.task, &Vec::from_iter(words.split(' '))), deed)
+        };
+        let deed = |id, state| Some(Deed { id, state, is_sure: false });
+        let (name, running) = match rng.u8(..8) {
+            0 => ("a replay", Some(start(site, "exceptions replay task.yaml --table items".into(), None))),
+            1..=3 => {
+                let is_edited = |id: &String| {
+                    call(site, &format!("exceptions edit task.yaml {id} --set v={REPAIRED}")).code == 0
+                };
+                let edited = any_open(site, "events", rng).filter(is_edited);
+                (
+                    "a repair",
+                    edited.map(|id| {
+                        start(site, format!("exceptions replay task.yaml {id}"), deed(id, "replayed"))
+                    }),
+                )
             }
-            "a repair"
-        }
-        4 => {
-            if let Some(id) = any_open(site, if rng.bool() { "events" } else { "items" }, rng) {
-                call(site, &format!("exceptions discard task.yaml {id} --yes"));
+            4 => {
+                let chosen = any_open(site, if rng.bool() { "events" } else { "items" }, rng);
+                (
+                    "a discard",
+                    chosen.map(|id| {
+                        start(site, format!("exceptions discard task.yaml {id} --yes"), deed(id, "discarded"))
+                    }),
+                )
             }
-            "a discard"
+            5 => {
+                site.wait("the task is stopped", |site| call(site, "stop task.yaml").code == 0);
+                site.wait("the task is resumed", |site| call(site, "resume task.yaml").code == 0);
+                ("a stop", None)
+            }
+            6 => {
+                let from = jiff::Timestamp::now() - Duration::from_secs(rng.u64(1..10));
+                let reload = format!("reload task.yaml --table items --yes --from {from}");
+                site.rewind(Some("items"), |site| {
+                    site.wait("the table is reloaded", |site| call(site, &reload).code == 0)
+                });
+                ("a reload", None)
+            }
+            _ => {
+                let member = &site.members[rng.usize(1..3)];
+                member.wait_for_log("starts");
+                member.signal("HUP");
+                ("a new run", None)
+            }
+        };
+        if let Some((command, _)) = running.as_ref().filter(|_| rng.u8(..4) == 0) {
+            std::thread::sleep(Duration::from_millis(rng.u64(..200)));
+            command.signal("KILL");
         }
-        5 => {
-            site.wait("the task is stopped", |site| call(site, "stop task.yaml").code == 0);
-            site.wait("the task is resumed", |site| call(site, "resume task.yaml").code == 0);
-            "a stop"
-        }
-        6 => {
-            let from = jiff::Timestamp::now() - Duration::from_secs(rng.u64(1..10));
-            let reload = format!("reload task.yaml --table items --yes --from {from}");
-            site.rewind(|site| site.wait("the table is reloaded", |site| call(site, &reload).code == 0));
-            "a reload"
-        }
-        _ => {
-            let member = &site.members[rng.usize(1..3)];
-            member.wait_for_log("starts");
-            member.signal("HUP");
-            "a new run"
-        }
+        Self { name, running }
+    }
+
+    /// The command may fail, since it meets faults.
+    pub fn finish(&mut self, site: &mut Site) {
+        let Some((mut command, deed)) = self.running.take() else { return };
+        site.wait("the command has ended", |_| !command.is_alive());
+        assert!(!command.log().contains("panicked"));
+        site.deeds.extend(deed.map(|deed| Deed { is_sure: command.exit_code() == Some(0), ..deed }));
     }
 }
 
+/// It may fail, since the last fault may not be over.
 fn call(site: &Site, words: &str) -> Output {
     let output = site.task.call_as_it_is(words);
-    if output.code != 0 {
-        println!("`{words}` has failed: {}", output.stderr);
-    }
-    assert!((0..=4).contains(&output.code));
+    assert!((0..=4).contains(&output.code), "`{words}`: {}", output.stderr);
     output
 }
 

@@ -1,7 +1,6 @@
 //! A broker, a target and three members of the run's own, with a supervisor that starts members again.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -9,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::operator::Deed;
 use super::workload;
 use crate::servers::support::full_disk::Disk;
 use crate::servers::support::kafka;
@@ -23,7 +23,15 @@ use crate::support::sqlite::Sqlite;
 use crate::support::task::Task;
 
 pub const DEAD_LETTERS: [&str; 2] = ["dlq", "dlq.opaque"];
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// The offsets of each dead-letter topic that were written while letters could come again.
+#[derive(Clone)]
+pub struct Rewind {
+    pub windows: [Range<i64>; 2],
+    /// A reload repeats this table's earlier letters. A restore repeats any, but only from its own window.
+    pub table: Option<&'static str>,
+}
 
 pub struct Site {
     /// The first is the elder, which is never killed, so that its memory can be followed.
@@ -37,16 +45,13 @@ pub struct Site {
     pub task: Task,
     /// The workload waits while this is set.
     pub is_quiet: Arc<AtomicBool>,
-    /// For each dead-letter topic, the offsets that were written while a restore or a reload went on.
-    pub rewinds: Vec<[Range<i64>; 2]>,
+    pub rewinds: Vec<Rewind>,
+    pub deeds: Vec<Deed>,
 }
 
 impl Site {
     pub fn new(target: &'static str) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap();
-        let broker = OwnServer::kafka(address.port());
-        let broker_proxy = Proxy::between(listener, broker.ports[3]);
+        let (broker, broker_proxy, address) = OwnServer::kafka();
         let server = (target != "sqlite").then(|| OwnServer::new(target, vec![quiet_port()]));
         let mut database: Box<dyn Database> = match target {
             "postgres" => Box::new(Postgres::new()),
@@ -75,6 +80,7 @@ impl Site {
             task,
             is_quiet: Arc::default(),
             rewinds: Vec::new(),
+            deeds: Vec::new(),
         }
     }
 
@@ -94,20 +100,12 @@ impl Site {
         Member::start(&self.task, &["--on-stop", "wait"])
     }
 
-    pub fn elder(&self) -> &Member {
-        &self.members[0]
-    }
-
     /// `meanwhile` is given the member's name.
     pub fn kill(&mut self, index: usize, meanwhile: impl FnOnce(&Self, &str)) {
         let line = self.members[index].wait_for_log("starts");
         self.members[index].signal("KILL");
         while self.members[index].is_alive() {}
         meanwhile(self, line.split(' ').find(|word| word.starts_with("member-")).unwrap());
-        self.replace(index);
-    }
-
-    fn replace(&mut self, index: usize) {
         assert_sound(&self.members[index]);
         self.members[index] = self.member();
     }
@@ -121,16 +119,7 @@ impl Site {
                 "it never came true that {what}: {}",
                 self.task.call("status").stdout
             );
-            assert!(self.members[0].is_alive(), "the elder has ended");
-            for index in 1..self.members.len() {
-                if !self.members[index].is_alive() {
-                    println!(
-                        "a member has ended: {}",
-                        self.members[index].log().lines().last().unwrap_or_default()
-                    );
-                    self.replace(index);
-                }
-            }
+            assert!(self.members.iter_mut().all(Member::is_alive), "a member has ended by itself");
             // Most questions start a process, which a long wait should not pay for often.
             std::thread::sleep(
                 (began.elapsed() / 3).clamp(Duration::from_millis(100), Duration::from_secs(1)),
@@ -164,7 +153,7 @@ impl Site {
         });
     }
 
-    pub fn settle(&mut self) {
+    fn catch_up(&mut self) {
         self.wait("all is applied and published", |site| {
             let status = site.status();
             let (partitions, tables) = (status["partitions"].as_array(), status["tables"].as_object());
@@ -173,33 +162,48 @@ impl Site {
                 && partitions.is_some_and(|all| all.iter().all(|partition| partition["lag"] == 0))
                 && tables.is_some_and(|all| all.values().all(|table| table["waiting"] == 0))
         });
+    }
+
+    pub fn settle(&mut self) {
+        self.catch_up();
         self.members.iter().for_each(assert_sound);
         self.members.drain(..).for_each(Member::shut_down);
         self.task.call("run --until-idle").exits(0);
     }
 
-    /// Letters from before it may come again. Its window ends when none from before it can be on its way.
-    pub fn rewind(&mut self, work: impl FnOnce(&mut Self)) {
-        let ends = |site: &Self| {
-            DEAD_LETTERS.map(|topic| kafka::end(&format!("{}.{topic}", site.task.name), 0).unwrap_or(0))
+    /// The workload rests until no letter from before it, or none that it repeats, can be on its way.
+    pub fn rewind(&mut self, table: Option<&'static str>, work: impl FnOnce(&mut Self)) {
+        let ends = |site: &mut Self| {
+            DEAD_LETTERS.map(|topic| {
+                let mut end = None;
+                site.wait("the broker answers", |site| {
+                    end = kafka::end(&format!("{}.{topic}", site.task.name), 0);
+                    end.is_some()
+                });
+                end.unwrap()
+            })
+        };
+        let rest = |site: &mut Self| {
+            site.is_quiet.store(true, SeqCst);
+            site.catch_up();
+            site.is_quiet.store(false, SeqCst);
         };
         let starts = ends(self);
+        if table.is_none() {
+            rest(self);
+        }
         work(self);
-        self.wait_for_progress();
-        self.is_quiet.store(true, SeqCst);
-        self.wait("the outbox is empty", |site| {
-            site.status()["unpublished"].as_u64().is_some_and(|count| count == 0)
-        });
-        self.is_quiet.store(false, SeqCst);
+        rest(self);
         let ends = ends(self);
-        self.rewinds.push([0, 1].map(|topic| starts[topic]..ends[topic]));
+        self.rewinds.push(Rewind { windows: [0, 1].map(|topic| starts[topic]..ends[topic]), table });
     }
 }
 
-/// A member gets over these, and no fault should cause them.
+/// A member gets over these, and no fault should cause them. sled may panic on a damaged store.
 fn assert_sound(member: &Member) {
     let log = member.log();
-    assert!(!log.contains("panicked at src/") && !log.contains("has not moved"));
+    let is_ours = |line: &str| line.contains("panicked at") && !line.contains("/sled-");
+    assert!(!log.lines().any(is_ours) && !log.contains("has not moved"));
 }
 
 impl Drop for Site {

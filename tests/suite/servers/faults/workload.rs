@@ -16,10 +16,13 @@ use crate::support::table::TableSpec;
 
 /// Every sound row holds it, so a proxy knows a transaction that has some.
 pub const MARK: &str = "row~";
+/// Keys are drawn from a window that moves on, so a change that is lost is seldom covered by a later one.
 const KEYS: usize = 5000;
+const RECORDS_FOR_A_NEW_KEY: usize = 10;
+const FIRST_BAD_KEY: usize = 1_000_000_000;
 const FIRST_PARTITIONS: i32 = 3;
-/// In a hundredth of a second: always, and at most.
-const PACE: (usize, usize) = (4, 100);
+/// In a tenth of a second: always, and at most.
+const PACE: (usize, usize) = (40, 1000);
 
 /// `events` has no key, so it shows any record that is applied twice. It shares its topic with `items`.
 pub fn tables() -> [TableSpec; 4] {
@@ -121,7 +124,7 @@ fn produce(producer: &BaseProducer, topics: &[String; 3], mut source: Source, sh
             producer.send(BaseRecord { key: key.as_deref(), payload: value.as_deref(), ..record }).unwrap();
         }
         shared.sent.fetch_add(count, SeqCst);
-        std::thread::sleep(Duration::from_millis(10));
+        std::thread::sleep(Duration::from_millis(100));
         (0..=count).for_each(|_| producer.poll(Duration::ZERO));
     }
 }
@@ -145,7 +148,8 @@ impl Source {
     /// The topic's index, the row's id, and the record.
     fn next(&mut self) -> (usize, usize, Sent) {
         self.serial += 1;
-        let (n, id, dice) = (self.serial, self.rng.usize(..KEYS), self.rng.u16(..1000));
+        let (n, id, dice) =
+            (self.serial, self.serial / RECORDS_FOR_A_NEW_KEY + self.rng.usize(..KEYS), self.rng.u16(..1000));
         let bad_item = |id, dice| {
             if dice % 2 == 0 {
                 json!({"id": id, "v": "much too long", "n": n})
@@ -158,7 +162,7 @@ impl Source {
             2..6 => (0, n, Sent::change("c", "events", json!({"n": n, "v": "much too long"}))),
             6..250 => (0, n, Sent::change("c", "events", json!({"n": n, "v": MARK}))),
             // Nothing follows a bad insert, since that would depend on whether it has been discarded.
-            250..254 => (0, KEYS + n, Sent::change("c", "items", bad_item(KEYS + n, dice))),
+            250..254 => (0, FIRST_BAD_KEY + n, Sent::change("c", "items", bad_item(FIRST_BAD_KEY + n, dice))),
             254..264 if self.living.contains_key(&("items", id)) => {
                 (0, id, Sent::change("u", "items", bad_item(id, dice)))
             }

@@ -3,15 +3,17 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::Arc;
 
 use tempfile::TempDir;
 
 use super::full_disk::Disk;
 use super::{eventually, signal};
+use crate::servers::support::proxy::Proxy;
 
 thread_local! {
     static ADDRESSES: RefCell<HashMap<String, String>> = RefCell::default();
@@ -46,8 +48,14 @@ impl OwnServer {
         server
     }
 
-    pub fn kafka(proxy: u16) -> Self {
-        Self::new("kafka", [(); 4].map(|()| quiet_port()).into_iter().chain([proxy]).collect())
+    /// With a proxy in front of it, and the address of that.
+    pub fn kafka() -> (Self, Arc<Proxy>, SocketAddr) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let broker =
+            Self::new("kafka", [(); 4].map(|()| quiet_port()).into_iter().chain([address.port()]).collect());
+        let proxy = Proxy::between(listener, broker.ports[3]);
+        (broker, proxy, address)
     }
 
     fn variable(&self) -> String {

@@ -193,10 +193,16 @@ impl Member {
         self.process.try_wait().unwrap().is_none()
     }
 
+    /// `None` if a signal has ended it.
+    #[track_caller]
+    pub fn exit_code(&mut self) -> Option<i32> {
+        eventually("the member has exited", || !self.is_alive());
+        self.process.wait().unwrap().code()
+    }
+
     #[track_caller]
     pub fn exits(&mut self, code: i32) {
-        eventually("the member has exited", || !self.is_alive());
-        assert_eq!(self.process.wait().unwrap().code(), Some(code));
+        assert_eq!(self.exit_code(), Some(code));
     }
 
     #[track_caller]
