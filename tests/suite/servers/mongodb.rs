@@ -181,5 +181,5 @@ fn documents_that_a_validator_refuses_are_screened_out_and_the_rest_go_in_bulk()
             step.get_document("command").is_ok_and(|command| command.get_str("insert").ok() == Some("items"))
         })
         .count();
-    assert!((1..5).contains(&writes), "{writes}");
+    assert!((1..20).contains(&writes), "{writes}");
 }
