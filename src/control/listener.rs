@@ -36,8 +36,10 @@ impl Listener {
     }
 
     fn follow(listener: &Weak<Self>, mut events: Events, cluster: &Cluster, state: &State) {
+        let mut reopenings = state.reopenings();
         while let Some(listener) = listener.upgrade() {
-            if events.poll(&mut |event| listener.hear(event, state)).is_err() {
+            let has_lost_counts = std::mem::replace(&mut reopenings, state.reopenings()) != reopenings;
+            if has_lost_counts || events.poll(&mut |event| listener.hear(event, state)).is_err() {
                 // Events may be heard twice, so starting over is the way out of any trouble.
                 std::thread::sleep(Duration::from_secs(1));
                 events = Events::read(cluster, |event| listener.hear(event, state)).unwrap_or(events);
@@ -49,7 +51,8 @@ impl Listener {
         let mut latest = self.latest.lock().expect("never poisoned");
         match event.kind {
             EventKind::Outage | EventKind::Recovered => return,
-            EventKind::Counts => _ = state.record(&event).inspect_err(|failure| tracing::warn!("{failure}")),
+            // The next batch reports a failure, and the topic is read again once that is over.
+            EventKind::Counts => _ = state.record(&event),
             EventKind::StopTask if latest.1.as_ref().is_none_or(|stop| stop.run <= event.run) => {
                 latest.1 = Some(event)
             }

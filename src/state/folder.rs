@@ -40,6 +40,5 @@ fn member_name(file: &Path) -> io::Result<String> {
         .ok()
         .and_then(|text| u32::from_str_radix(text.strip_prefix("member-")?, 16).ok());
     let name = format!("member-{:08x}", known.unwrap_or_else(|| fastrand::u32(..)));
-    fs::write(file, &name)?;
-    Ok(name)
+    known.map_or_else(|| fs::write(file, &name), |_| Ok(())).map(|()| name)
 }

@@ -93,6 +93,7 @@ impl Fault {
                 site.wait("a write has been refused", |site| site.disk.has_refused());
                 std::thread::sleep(Duration::from_secs(1));
                 site.disk.free();
+                site.wait_for_progress();
             }
             AddPartition => workload.add_partition(),
             Restore | FailOver => site.rewind(None, |site| go_back(site, matches!(self, FailOver))),

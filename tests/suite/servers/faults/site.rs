@@ -18,6 +18,7 @@ use crate::servers::support::own::{OwnServer, quiet_port};
 use crate::servers::support::postgres::Postgres;
 use crate::servers::support::proxy::Proxy;
 use crate::servers::support::rig::Member;
+use crate::support::assert_says;
 use crate::support::database::Database;
 use crate::support::sqlite::Sqlite;
 use crate::support::task::Task;
@@ -119,7 +120,14 @@ impl Site {
                 "it never came true that {what}: {}",
                 self.task.call("status").stdout
             );
-            assert!(self.members.iter_mut().all(Member::is_alive), "a member has ended by itself");
+            assert!(self.members[0].is_alive(), "the elder has ended");
+            for index in 1..self.members.len() {
+                // Only one that starts on a full disk may give up.
+                if !self.members[index].is_alive() {
+                    assert_says(self.members[index].log().lines().last().unwrap(), &["No space left"]);
+                    self.members[index] = self.member();
+                }
+            }
             // Most questions start a process, which a long wait should not pay for often.
             std::thread::sleep(
                 (began.elapsed() / 3).clamp(Duration::from_millis(100), Duration::from_secs(1)),
