@@ -21,6 +21,8 @@ pub struct Isolator<'a, 't> {
     /// By item.
     pub(super) screened: Vec<ByLook<bool>>,
     pub(super) has_been_refused: bool,
+    /// Updates that were written ahead have had to be undone.
+    was_hasty: bool,
     /// Items of which at least one has been refused.
     under_suspicion: Vec<usize>,
     /// How many items to try at once when none is under suspicion.
@@ -47,6 +49,7 @@ impl<'a, 't> Isolator<'a, 't> {
             surprised: vec![ByLook::default(); job.destinations.len()],
             screened: vec![ByLook::default(); job.items.len()],
             has_been_refused: false,
+            was_hasty: false,
             under_suspicion: Vec::new(),
             stride: job.items.len(),
             last_refused: 0,
@@ -150,19 +153,28 @@ impl<'a, 't> Isolator<'a, 't> {
     }
 
     /// A refusal leaves an attempt open.
-    async fn attempt(&mut self, end: usize, mark: Mark, blame: &mut Blame) -> Result<()> {
+    async fn attempt(&mut self, mut end: usize, mark: Mark, blame: &mut Blame) -> Result<()> {
         let mut plan = fold(self.job, end, &self.findings, &mut self.books);
         if plan.involved.is_empty() {
             return Ok(());
         }
         self.transaction.begin_attempt().await?;
-        loop {
-            *blame = Blame { items: plan.involved.clone(), trusted: Vec::new() };
-            if self.passes_screens(&plan).await? {
-                break;
-            }
+        blame.items = plan.involved.clone();
+        let may_go_ahead = plan.involved.len() > 1 && !self.has_been_refused && !self.was_hasty;
+        let ahead = if may_go_ahead { self.update_ahead(&plan).await? } else { None };
+        let mut is_outdated = ahead.is_some();
+        if is_outdated {
+            end = self.books.next();
+        }
+        while std::mem::take(&mut is_outdated) || !self.passes_screens(&plan).await? {
             self.books.undo(mark);
             plan = fold(self.job, end, &self.findings, &mut self.books);
+            blame.items = plan.involved.clone();
+        }
+        if ahead.is_some_and(|ahead| !ahead.are_taken_from(&mut plan)) {
+            self.was_hasty = true;
+            self.books.undo(mark);
+            return self.transaction.undo_attempt().await;
         }
         let trusted = plan.nets.iter().filter(|net| net.guess.is_some() && !self.doubts(&plan, net));
         blame.trusted = trusted.map(|net| net.destination).collect();

@@ -5,6 +5,7 @@
 //! plans and splits those that are refused, which `screen` spares it where it can. `bad_batch` decides
 //! what the faults mean for the rest, and `park` writes the exceptions to the ledger.
 
+mod ahead;
 mod bad_batch;
 mod bind;
 mod books;

@@ -109,6 +109,11 @@ impl Net {
         self.row.is_some() || (self.existed && !self.deleted)
     }
 
+    /// If all that it does is to update a row in place, as the plan's first write of that.
+    pub fn updated_row(&self) -> Option<&SharedRow> {
+        self.row.as_ref().filter(|_| self.existed && !self.deleted && !self.moves && self.round == 0)
+    }
+
     pub fn has_columns_of(&self, row: &[Cell]) -> bool {
         self.row.as_ref().is_some_and(|own| given(own).eq(given(row)))
     }
@@ -128,7 +133,7 @@ impl Net {
         (0..row.len()).filter(|column| self.is_whole || row[*column].is_given())
     }
 
-    fn set_columns(
+    pub fn set_columns(
         &self,
         row: &[Cell],
         Destination { key, table, .. }: &Destination,

@@ -132,6 +132,12 @@ pub trait Target: Send {
     /// Whether each of the rows exists.
     async fn find(&mut self, table: &Table, find: &Find<'_>) -> Result<Vec<bool>>;
 
+    /// Updates the rows that exist, and tells for each whether it does. `None`, with nothing written, where the target
+    /// cannot tell, or cannot undo an attempt by itself.
+    async fn update_existing(&mut self, _: &Table, _: &Find<'_>, _: &Rows<'_>) -> Result<Option<Vec<bool>>> {
+        Ok(None)
+    }
+
     /// The indexes of the rows that might be refused for a unique value that another row holds: one
     /// in the table, or an earlier one of these. `key` tells rows apart. Naming too many costs only time.
     async fn screen(&mut self, table: &Table, key: &[usize], rows: &[&[Cell]]) -> Result<Vec<usize>>;

@@ -29,6 +29,13 @@ impl<'a> Find<'a> {
     pub fn all(by: Rows<'a>) -> Self {
         Self { by, one_twin: false }
     }
+
+    /// For each row, whether its index is among these.
+    pub fn flags(&self, indexes: Vec<usize>) -> Vec<bool> {
+        let mut flags = vec![false; self.by.rows.len()];
+        indexes.into_iter().for_each(|index| flags[index] = true);
+        flags
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -14,8 +14,6 @@ use crate::support::sqlite::Sqlite;
 use crate::support::table::TableSpec;
 use crate::support::task::Task;
 
-const COLUMNS: [&str; 4] = ["id int key", "nick text unique", "short varchar(3)", "amount int positive"];
-
 /// `nick`, `short` and `amount`. `None` is unchanged.
 type Cells = [Option<Value>; 3];
 
@@ -42,6 +40,8 @@ struct Open {
 
 #[derive(Default)]
 struct Model {
+    /// Without that, the target cannot tell in which order different rows are written, and has other paths to it.
+    has_unique_nick: bool,
     actions: BTreeMap<&'static str, &'static str>,
     rows: BTreeMap<i32, Cells>,
     open: BTreeMap<i32, Open>,
@@ -89,7 +89,8 @@ impl Model {
         }
         let mut new = cells.clone();
         old.inspect(|old| fill(&mut new, old));
-        let is_taken = new[0] != Some(Value::Null)
+        let is_taken = self.has_unique_nick
+            && new[0] != Some(Value::Null)
             && self.rows.iter().any(|(other, row)| other != id && row[0] == new[0]);
         if is_taken || new[2] == Some(json!(0)) {
             return Err("data");
@@ -114,7 +115,7 @@ fn fill(cells: &mut Cells, earlier: &Cells) {
 }
 
 /// Most changes fit what the source has, so that long stretches fold. Some do not, and are conflicts.
-fn history(rng: &mut Rng) -> Vec<Change> {
+fn history(rng: &mut Rng, breaks_check: bool) -> Vec<Change> {
     let (keys, nicks, badness, mut exists) = (rng.i32(2..8), rng.u8(3..30), rng.u8(3..25), BTreeSet::new());
     let change = |_| {
         let id = rng.i32(1..=keys);
@@ -127,7 +128,7 @@ fn history(rng: &mut Rng) -> Vec<Change> {
         _ = if op == Op::Delete { exists.remove(&id) } else { exists.insert(id) };
         let nick = Some(rng.u8(..nicks)).filter(|nick| *nick > 0).map(|nick| format!("n{nick}"));
         let short = if rng.u8(..badness) == 0 { "toolong".into() } else { format!("s{}", rng.u8(..100)) };
-        let amount = if rng.u8(..badness) == 0 { 0 } else { rng.u8(1..) };
+        let amount = if rng.u8(..badness) == 0 && breaks_check { 0 } else { rng.u8(1..) };
         let cells = [json!(nick), json!(short), json!(amount)]
             .map(|cell| (op != Op::Update || rng.u8(..3) > 0).then_some(cell));
         Change { op, id, cells }
@@ -146,7 +147,8 @@ fn sent(Change { op, id, cells }: &Change) -> Sent {
 
 pub fn holds<D: Database>(seeds: std::ops::Range<u64>, new_database: impl Fn() -> D) {
     for seed in seeds {
-        let (rng, mut model) = (&mut Rng::with_seed(seed), Model::default());
+        let (rng, mut model) =
+            (&mut Rng::with_seed(seed), Model { has_unique_nick: seed % 3 > 0, ..Model::default() });
         for (class, choices) in [
             ("data", ["log", "log", "ignore"]),
             ("truncation", ["log", "log", "ignore"]),
@@ -157,13 +159,15 @@ pub fn holds<D: Database>(seeds: std::ops::Range<u64>, new_database: impl Fn() -
         }
         // With a wait, a refused change may land later, which `recovery` covers.
         model.actions.insert("wait", "0s");
-        let changes = history(rng);
+        let changes = history(rng, seed % 6 > 0);
         (0..).zip(&changes).for_each(|(offset, change)| model.apply(offset, change.clone()));
         let (records, settings): (Vec<_>, _) =
             (changes.iter().map(sent).collect(), format!("errors: {}", json!(model.actions)));
 
         for batch_size in [1, rng.u64(2..8), rng.u64(8..30), 1000] {
-            let (mut database, table) = (new_database(), TableSpec::new("items", COLUMNS));
+            let nick = if model.has_unique_nick { "nick text unique" } else { "nick text" };
+            let columns = ["id int key", nick, "short varchar(3)", "amount int positive"];
+            let (mut database, table) = (new_database(), TableSpec::new("items", columns));
             database.create(&table);
             let (task, case) = (
                 Task::new(&database, &settings),
@@ -196,7 +200,7 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
 
 #[test]
 fn batching_is_invisible_in_memory() {
-    holds(seeds(150), Memory::default);
+    holds(seeds(240), Memory::default);
 }
 
 #[test]

@@ -304,19 +304,13 @@ impl Target for MySql {
     }
 
     async fn find(&mut self, table: &Table, find: &Find<'_>) -> Result<Vec<bool>> {
-        let mut exists = vec![false; find.by.rows.len()];
-        if find.one_twin || has_long_bytes(&find.by) {
-            for (query, exists) in self
-                .packets()
-                .each_row(&sql::find::<Single>(table, find), table, &[&find.by])?
-                .into_iter()
-                .zip(&mut exists)
-            {
-                *exists = !self.indexes(table, vec![query]).await?.is_empty();
-            }
-        } else {
+        if !find.one_twin && !has_long_bytes(&find.by) {
             let queries = self.packets().sets(&sql::find::<Sets>(table, find), table, &[&find.by])?;
-            self.indexes(table, queries).await?.into_iter().for_each(|index| exists[index] = true);
+            return Ok(find.flags(self.indexes(table, queries).await?));
+        }
+        let mut exists = Vec::new();
+        for query in self.packets().each_row(&sql::find::<Single>(table, find), table, &[&find.by])? {
+            exists.push(!self.indexes(table, vec![query]).await?.is_empty());
         }
         Ok(exists)
     }

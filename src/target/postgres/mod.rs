@@ -95,10 +95,14 @@ impl Postgres {
 
     /// Runs a query that yields numbers of rows, and returns their indexes.
     async fn indexes(&self, table: &Table, sql: &str, rows: &Rows<'_>) -> Result<Vec<usize>> {
-        let (sql, arrays) = (format!("SELECT ARRAY({sql})"), array::of_rows(table, &[rows]));
+        self.listed(table, &format!("SELECT ARRAY({sql})"), &[rows]).await
+    }
+
+    /// The same for one that yields them in an array.
+    async fn listed(&self, table: &Table, sql: &str, sets: &[&Rows<'_>]) -> Result<Vec<usize>> {
         let found = self
             .client
-            .query_typed(&sql, &parameters(&arrays))
+            .query_typed(sql, &parameters(&array::of_rows(table, sets)))
             .await
             .map_err(|error| refusal(error, table))?;
         Ok(found[0].get::<_, Vec<i64>>(0).into_iter().map(|number| number as usize - 1).collect())
@@ -214,11 +218,19 @@ impl Target for Postgres {
     }
 
     async fn find(&mut self, table: &Table, find: &Find<'_>) -> Result<Vec<bool>> {
-        let mut exists = vec![false; find.by.rows.len()];
-        for index in self.indexes(table, &sql::find::<Dialect>(table, find), &find.by).await? {
-            exists[index] = true;
-        }
-        Ok(exists)
+        Ok(find.flags(self.indexes(table, &sql::find::<Dialect>(table, find), &find.by).await?))
+    }
+
+    async fn update_existing(
+        &mut self,
+        table: &Table,
+        find: &Find<'_>,
+        set: &Rows<'_>,
+    ) -> Result<Option<Vec<bool>>> {
+        let update = sql::update::<Dialect>(table, find, set);
+        let sql =
+            format!("WITH sluicegate_found AS ({update} RETURNING s.n) SELECT ARRAY(TABLE sluicegate_found)");
+        Ok(Some(find.flags(self.listed(table, &sql, &[set, &find.by]).await?)))
     }
 
     async fn screen(&mut self, table: &Table, key: &[usize], rows: &[&[Cell]]) -> Result<Vec<usize>> {

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use sluicegate::model::*;
-use sluicegate::target::{Alteration, Capabilities, Connector, Find, Query, Result, Target, Undone, Write};
+use sluicegate::target::{
+    Alteration, Capabilities, Connector, Find, Query, Result, Rows, Target, Undone, Write,
+};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::database::{Database, TextRow};
@@ -298,6 +300,16 @@ impl Target for Session {
             find.by.rows.iter().map(|wanted| !stored.matches(find, wanted).is_empty()).collect()
         };
         Ok(self.with(|tables| exists(&tables[&table.name.name])).await)
+    }
+
+    async fn update_existing(
+        &mut self,
+        table: &Table,
+        find: &Find<'_>,
+        set: &Rows<'_>,
+    ) -> Result<Option<Vec<bool>>> {
+        let exists = self.find(table, find).await?;
+        self.write(table, &Write::Update { find: find.clone(), set: set.clone() }).await.map(|_| Some(exists))
     }
 
     async fn screen(&mut self, table: &Table, key: &[usize], rows: &[&[Cell]]) -> Result<Vec<usize>> {
