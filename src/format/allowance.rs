@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::Unreadable;
 use crate::model::limits::{DECODED_BYTES, SWELLING};
 
 thread_local! {
@@ -23,4 +24,9 @@ pub fn within<T>(allowed: usize, decode: impl FnOnce() -> T) -> (T, usize) {
 pub fn spend(bytes: usize) -> bool {
     LEFT.set(LEFT.get() - bytes as isize);
     LEFT.get() >= 0
+}
+
+/// The decoder replaces the reason with one that names the allowance.
+pub fn pay(bytes: usize) -> Result<(), Unreadable> {
+    if spend(bytes) { Ok(()) } else { Err("holds too many values".into()) }
 }

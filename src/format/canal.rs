@@ -128,7 +128,7 @@ impl Heading {
             _ => data.ok_or("has no `data`")?.0,
         };
         let key_bytes = (data.len() * self.key.len()).saturating_sub(1) * size_of::<Cell>();
-        allowance::spend(key_bytes).then_some(()).ok_or("has too many keys")?;
+        allowance::pay(key_bytes)?;
         for (index, row) in data.iter().enumerate() {
             let (row, old) =
                 (row.as_ref().ok_or("has no row")?, old.as_ref().and_then(|old| old.0.get(index)));

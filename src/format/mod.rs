@@ -126,15 +126,7 @@ impl Decoder {
             let reason = format!("is larger than {} MiB", RECORD_BYTES >> 20);
             return Ok(Unreadable(reason).into_content("value", None));
         }
-        let allowed = allowance::of(
-            record.size()
-                + record
-                    .value
-                    .iter()
-                    .flat_map(|value| &value.shared)
-                    .map(|shared| shared.len())
-                    .sum::<usize>(),
-        );
+        let allowed = allowance::of(record.whole_size());
         let (first, spent) = allowance::within(allowed, || self.wire.read(record, more));
         let mut first = first?;
         if spent > allowed {

@@ -84,6 +84,11 @@ impl Record {
             + self.headers.0.len()
     }
 
+    /// With what it shares with others.
+    pub fn whole_size(&self) -> usize {
+        self.size() + self.value.as_ref().and_then(|value| value.shared.as_deref()).map_or(0, str::len)
+    }
+
     pub fn whole_value(&self) -> Option<Bytes> {
         self.value.as_ref().map(Value::whole)
     }

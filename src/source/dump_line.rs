@@ -115,7 +115,15 @@ fn explain(error: serde_json::Error) -> String {
     match what.rsplit_once(", expected ") {
         _ if error.is_eof() => "it is cut off".into(),
         // What was found instead may be a row's value.
-        Some((_, expected)) if error.is_data() => format!("expected {expected} at byte {column}"),
+        Some((_, expected)) if error.is_data() => {
+            let plain = match expected {
+                "u16" => "a partition's number, from 0 to 65535,",
+                "i64" => "a whole number",
+                "a sequence" => "a list",
+                other => other,
+            };
+            format!("expected {plain} at byte {column}")
+        }
         _ => format!("{what} at byte {column}"),
     }
 }

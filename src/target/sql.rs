@@ -8,7 +8,7 @@ use crate::target::Alteration;
 
 /// Parameters are numbered from 0 here. The target table is always `t`.
 pub trait Dialect {
-    /// Follows `INSERT` and `UPDATE`.
+    /// Follows `UPDATE`.
     const ON_CONFLICT: &str;
 
     /// The rows that a statement gets in `parameters` arrays, as a relation `s` whose column `n`
@@ -98,15 +98,6 @@ pub fn alter<D: Dialect>(Alteration { table, added, key, .. }: &Alteration) -> S
     let key = (!key.is_empty())
         .then(|| format!("PRIMARY KEY ({})", list(key.iter().map(|name| quote(name)), ", ")));
     format!("CREATE TABLE {name} ({})", list(added.iter().map(definition).chain(key), ", "))
-}
-
-pub fn insert<D: Dialect>(table: &Table, rows: &Rows) -> String {
-    let into = format!("INSERT{} INTO {}", D::ON_CONFLICT, table_name(&table.name));
-    if rows.columns.is_empty() {
-        return format!("{into} DEFAULT VALUES");
-    }
-    let values = list(pairs::<D>(table, &rows.columns, 0).map(|(_, value)| value), ", ");
-    format!("{into} ({}) VALUES ({values})", column_list(table, &rows.columns))
 }
 
 /// Takes the columns of `set`, then those of `find`.

@@ -2,7 +2,7 @@
 
 use super::{Destination, Key, Router, TABLE_IN_KEY};
 use crate::apply::Store;
-use crate::apply::names::{self};
+use crate::apply::names;
 use crate::model::{Change, Fault, Image};
 use crate::policy::{Action, Layer};
 

@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
 
     fn nested(&mut self, node: &Node, depth: usize) -> Result<Cell> {
         // A value may take no bytes, so the data's length does not bound their number.
-        allowance::spend(size_of::<Cell>()).then_some(()).ok_or("holds too many values")?;
+        allowance::pay(size_of::<Cell>())?;
         let inner = |reader: &mut Self, node: usize| match reader.branch(node)? {
             _ if depth == MAX_DEPTH => Err(Unreadable(format!("is nested more than {MAX_DEPTH} deep"))),
             node => reader.nested(node, depth + 1),

@@ -98,7 +98,8 @@ fn parse(text: &str) -> Option<Bson> {
 }
 
 fn members(text: &str) -> Result<Document, Unreadable> {
-    match allowance::spend(json::count_values(text) * size_of::<Bson>()).then(|| parse(text)).flatten() {
+    allowance::pay(json::count_values(text) * size_of::<Bson>())?;
+    match parse(text) {
         Some(Bson::Document(members)) => Ok(members),
         _ => Err("has a document that is not extended JSON".into()),
     }
@@ -122,9 +123,7 @@ fn changed(description: UpdateDescription) -> Result<IndexMap<String, Cell>, Unr
         if path.len() > PATH_STEPS {
             return Err(Unreadable(format!("updates a field that is nested more than {PATH_STEPS} deep")));
         }
-        allowance::spend(size_of::<Patch>() + 2 * size_of_val(&*path))
-            .then_some(())
-            .ok_or("has too many paths")?;
+        allowance::pay(size_of::<Patch>() + 2 * size_of_val(&*path))?;
         fields.entry(path.remove(0)).or_default().push(Patch { path, action });
     }
     let whole = |patches: Vec<Patch>| match &patches[..] {

@@ -79,20 +79,22 @@ impl Packets {
             .expect("it has a gap");
         let (most, mut next) =
             (self.usual_bytes.min(self.max_bytes - SPARE_BYTES).saturating_sub(end.len()), 0);
+        // The row that did not fit into the statement before.
+        let mut left_over = String::new();
         Box::new(std::iter::from_fn(move || {
-            let (mut open, first) = (start.clone(), next);
-            while next < rows {
-                let before = open.len();
-                open.push_str(if next == first { "" } else { "," });
+            let mut open = start.clone() + &std::mem::take(&mut left_over);
+            while next < rows && left_over.is_empty() {
+                let (before, is_first) = (open.len(), open.len() == start.len());
+                open.push_str(if is_first { "" } else { "," });
                 write(next, &mut open);
-                if open.len() > room.min(most) && next > first {
-                    open.truncate(before);
-                    break;
-                }
                 next += 1;
+                if open.len() > room.min(most) && !is_first {
+                    left_over = open.split_off(before + 1);
+                    open.pop();
+                }
             }
             room = room.saturating_mul(8);
-            (next > first).then(|| self.checked(open + &end))
+            (open.len() > start.len()).then(|| self.checked(open + &end))
         }))
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::future::{join_all, maybe_done};
 use futures_util::{FutureExt, SinkExt};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::Type;
 
 use super::array::{self, Array};
 use super::dialect::{self, Dialect};
@@ -32,8 +32,8 @@ struct Statement<'a> {
 type Prepared = Vec<(String, Vec<Type>, tokio_postgres::Statement)>;
 
 impl<'a> Statement<'a> {
-    /// The error has the rows for a COPY.
-    fn of<'w>(table: &'a Table, write: &'w Write<'w>) -> std::result::Result<Self, &'w Rows<'w>> {
+    /// `None` for an insert that goes by COPY.
+    fn of(table: &'a Table, write: &Write) -> Option<Self> {
         let (sql, sets) = match write {
             Write::Insert(rows) if rows.columns.is_empty() => {
                 let (name, count) = (sql::table_name(&table.name), rows.rows.len());
@@ -42,12 +42,12 @@ impl<'a> Statement<'a> {
             Write::Insert(rows) if rows.rows.len() <= FEW_ROWS && is_same_as_copy(table, rows) => {
                 (dialect::insert(table, &rows.columns), vec![rows])
             }
-            Write::Insert(rows) => return Err(rows),
+            Write::Insert(_) => return None,
             Write::Update { find, set } => (sql::update::<Dialect>(table, find, set), vec![set, &find.by]),
             Write::Delete(find) => (sql::delete::<Dialect>(table, find), vec![&find.by]),
             Write::DeleteAll => (sql::delete_all(table), vec![]),
         };
-        Ok(Self { table, sql, arrays: array::of_rows(table, &sets) })
+        Some(Self { table, sql, arrays: array::of_rows(table, &sets) })
     }
 
     fn types(&self) -> impl Iterator<Item = &Type> {
@@ -72,20 +72,17 @@ fn is_same_as_copy(table: &Table, rows: &Rows) -> bool {
 impl Postgres {
     pub(super) async fn send(&mut self, writes: &[(&Table, &Write<'_>)]) -> Vec<Result<u64>> {
         // They are closed within the transaction, since a pooler may swap the session after it.
-        let (mut results, mut waiting, mut prepared) = (Vec::new(), Vec::new(), Prepared::new());
-        for (index, (table, write)) in writes.iter().enumerate() {
-            let copied = Statement::of(table, write).map(|statement| waiting.push(statement)).err();
-            if copied.is_some() || waiting.len() == STATEMENTS_AT_ONCE || index + 1 == writes.len() {
-                results.extend(self.execute(&std::mem::take(&mut waiting), &mut prepared).await);
-                if results.iter().any(Result::is_err) {
-                    break;
+        let (mut results, mut prepared) = (Vec::new(), Prepared::new());
+        while let Some((table, write)) =
+            writes.get(results.len()).filter(|_| results.iter().all(Result::is_ok))
+        {
+            let next = writes[results.len()..].iter().take(STATEMENTS_AT_ONCE);
+            let statements = Vec::from_iter(next.map_while(|(table, write)| Statement::of(table, write)));
+            match write {
+                Write::Insert(rows) if statements.is_empty() => {
+                    results.push(self.copy_in_transaction(table, rows).await)
                 }
-            }
-            if let Some(rows) = copied {
-                results.push(self.copy_in_transaction(table, rows).await);
-                if results.last().is_some_and(Result::is_err) {
-                    break;
-                }
+                _ => results.extend(self.execute(&statements, &mut prepared).await),
             }
         }
         results
@@ -115,9 +112,8 @@ impl Postgres {
     }
 
     async fn execute_one(&self, statement: &Statement<'_>, prepared: &Prepared) -> Result<u64> {
-        let values = Vec::from_iter(statement.arrays.iter().map(|array| array as &(dyn ToSql + Sync)));
         let affected = match statement.among(prepared) {
-            Some(made) => self.client.execute(made, &values).await,
+            Some(made) => self.client.execute_raw(made, &statement.arrays).await,
             None => self.client.execute_typed(&statement.sql, &parameters(&statement.arrays)).await,
         };
         affected.map_err(|error| refusal(error, statement.table))

@@ -63,6 +63,17 @@ impl sql::Dialect for Dialect {
     }
 }
 
+pub fn insert(table: &Table, columns: &[usize], rows: usize) -> String {
+    // FAIL keeps no journal of the statement. What it leaves is undone with the attempt.
+    let on_conflict = if rows > 1 { " OR FAIL" } else { <Dialect as sql::Dialect>::ON_CONFLICT };
+    let into = format!("INSERT{on_conflict} INTO {}", sql::table_name(&table.name));
+    if columns.is_empty() {
+        return format!("{into} DEFAULT VALUES");
+    }
+    let row = format!("({})", vec!["?"; columns.len()].join(", "));
+    format!("{into} ({}) VALUES {}", sql::column_list(table, columns), vec![row; rows].join(", "))
+}
+
 pub fn among_parameter(values: &[Cell]) -> Value {
     match values {
         [Cell::Int(only)] => Value::Integer(*only),

@@ -1,4 +1,4 @@
-//! SQLite. It runs in this process, so one prepared statement for each row is its bulk path.
+//! SQLite. It runs in this process, so prepared statements are its bulk path.
 
 mod catalog;
 mod dialect;
@@ -23,6 +23,7 @@ use errors::{failure, refusal};
 use values::Affinity;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+const VALUES_AT_ONCE: usize = 400;
 
 pub struct File(pub PathBuf);
 
@@ -63,7 +64,7 @@ impl Sqlite {
         self.connection.execute_batch(sql).map_err(failure)
     }
 
-    /// Binds each row of the sets, side by side, and hands the statement to `run`.
+    /// Binds the rows of the sets, side by side and as many at a time as the statement takes, and hands it to `run`.
     fn for_each_row(
         &self,
         table: &Table,
@@ -75,17 +76,33 @@ impl Sqlite {
         let parameters = sets.iter().flat_map(|set| set.columns.iter().map(move |column| (*set, *column)));
         let parameters: Vec<_> =
             parameters.map(|(set, c)| (set, c, Affinity::of(&table.columns[c].declared))).collect();
-        let mut scratch = String::new();
+        let (mut scratch, mut bound) = (String::new(), 0);
         for row in 0..sets[0].rows.len() {
-            for (index, (set, column, affinity)) in parameters.iter().enumerate() {
+            for (set, column, affinity) in &parameters {
                 let value = affinity
                     .store(&set.rows[row][*column], &mut scratch)
                     .map_err(|misfit| misfit_fault(misfit, &table.columns[*column]))?;
-                statement.raw_bind_parameter(index + 1, value).map_err(|error| refusal(error, table))?;
+                bound += 1;
+                statement.raw_bind_parameter(bound, value).map_err(|error| refusal(error, table))?;
             }
-            run(&mut statement).map_err(|error| refusal(error, table))?;
+            if bound >= statement.parameter_count() {
+                run(&mut statement).map_err(|error| refusal(error, table))?;
+                bound = 0;
+            }
         }
         Ok(())
+    }
+
+    /// A statement of many rows opens the table and its indexes once for them all.
+    fn insert(&self, table: &Table, Rows { columns, rows }: &Rows) -> Result<u64> {
+        let at_once =
+            VALUES_AT_ONCE.checked_div(columns.len()).filter(|_| table.is_predictable).unwrap_or(1).max(1);
+        let (together, rest) = rows.split_at(rows.len() - rows.len() % at_once);
+        let insert = |(rows, at_once): (&[&[Cell]], _)| {
+            let rows = Rows { columns: columns.clone(), rows: rows.to_vec() };
+            self.execute(table, &dialect::insert(table, columns, at_once), &[&rows])
+        };
+        [(together, at_once), (rest, 1)].into_iter().filter(|(rows, _)| !rows.is_empty()).map(insert).sum()
     }
 
     fn execute(&self, table: &Table, sql: &str, sets: &[&Rows]) -> Result<u64> {
@@ -212,7 +229,7 @@ impl Target for Sqlite {
 
     async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64> {
         match write {
-            Write::Insert(rows) => self.execute(table, &sql::insert::<Dialect>(table, rows), &[rows]),
+            Write::Insert(rows) => self.insert(table, rows),
             Write::Update { find, set } => {
                 self.execute(table, &sql::update::<Dialect>(table, find, set), &[set, &find.by])
             }
