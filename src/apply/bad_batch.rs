@@ -170,6 +170,9 @@ async fn settle_as_one(
 
 /// Why `reject_all` cannot be obeyed: a source transaction with a bad record is not all in this batch.
 fn torn_transaction(job: &Job, books: &Books, start: Mark) -> Option<String> {
+    if !job.rulebook.rejects_transactions() {
+        return None;
+    }
     let id = |item: &Item| item.seat().map(|seat| seat.id.clone());
     let first = job.items.iter().find_map(id).filter(|_| job.scene.continues);
     let last = job
@@ -178,9 +181,7 @@ fn torn_transaction(job: &Job, books: &Books, start: Mark) -> Option<String> {
         .rev()
         .find_map(id)
         .filter(|_| job.items.last().is_some_and(|item| item.entry.is_amid_transaction));
-    let mut rejected = logged(books, start)
-        .filter(|_| job.rulebook.rejects_transactions())
-        .filter_map(|ruling| id(&job.items[ruling.item]));
+    let mut rejected = logged(books, start).filter_map(|ruling| id(&job.items[ruling.item]));
     rejected.any(|id| [&first, &last].contains(&&Some(id))).then(|| {
         "a source transaction has a bad record, and is too large to be rejected as a whole; put the cause right, or raise `apply.batch_bytes`".into()
     })

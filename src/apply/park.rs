@@ -149,6 +149,7 @@ fn hashes(
 ) -> Hashes {
     let other_key = |edit: &Edit| edit.old_key().or(edit.twin.as_ref().map(|twin| twin.0));
     Hashes {
+        is_alone: false,
         row: key.map(Identity::stored),
         other_row: edit
             .filter(|_| !destination.key.columns.is_empty())

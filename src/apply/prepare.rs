@@ -32,6 +32,14 @@ struct Routed {
     work: Option<Work>,
 }
 
+/// A partition's part in the batch.
+struct Place<'a> {
+    cursor: &'a Cursor,
+    span: &'a Span,
+    /// The route of its last record, which the next one mostly takes too.
+    last: usize,
+}
+
 impl<'r> Preparer<'r> {
     pub fn new(router: &'r mut Router, target: &'r mut dyn Target) -> Self {
         Self { router, target, keys: HashMap::default() }
@@ -44,18 +52,23 @@ impl<'r> Preparer<'r> {
         reading: Reading<'_>,
     ) -> Result<Vec<Item<'a>>> {
         let mut items = Vec::with_capacity(entries.len());
-        let mut place: Option<(&Partition, &Cursor, &Span)> = None;
+        let mut places = HashMap::<&Partition, Place>::default();
         for (entry, prefit) in entries.iter().zip(prefits) {
             let Origin { partition, offset, .. } = &entry.record.origin;
-            place.take_if(|(last, ..)| *last != partition);
-            let (_, cursor, span) = *place
-                .get_or_insert_with(|| (partition, &reading.cursors[partition], &reading.spans[partition]));
-            let Routed { route, work } =
-                match entry.change().and_then(|change| self.router.same_as_last(&partition.topic, change)) {
-                    Some(route) => Routed { route, work: None },
-                    None if *offset < cursor.lowest() => Routed { route: NOWHERE, work: None },
-                    None => self.route(entry).await?,
-                };
+            let Place { cursor, span, last } = places.entry(partition).or_insert_with(|| Place {
+                cursor: &reading.cursors[partition],
+                span: &reading.spans[partition],
+                last: NOWHERE,
+            });
+            let source = entry.change().and_then(|change| change.table.as_ref());
+            let Routed { route, work } = match source {
+                Some(source) if *last != NOWHERE && *source == self.router.routes[*last].source => {
+                    Routed { route: *last, work: None }
+                }
+                _ if *offset < cursor.lowest() => Routed { route: NOWHERE, work: None },
+                _ => self.route(entry).await?,
+            };
+            *last = route;
             let behind = cursor
                 .behind
                 .iter()

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::books::WRONG_TOPIC;
 use super::job::{Item, Work};
 use super::route::Router;
@@ -13,7 +15,7 @@ const PATIENCE: i64 = 20;
 
 /// By topic and partition, the first and last offsets that could not be read. `None` once anything could.
 #[derive(Default)]
-pub struct Strangers(BTreeMap<Arc<str>, Option<Unread>>);
+pub struct Strangers(HashMap<Arc<str>, Option<Unread>>);
 
 type Unread = BTreeMap<i32, (i64, i64)>;
 
@@ -25,6 +27,9 @@ impl Strangers {
             is_unread(a) == is_unread(b) && a.entry.record.origin.partition == b.entry.record.origin.partition
         }) {
             let (first, last) = (&run[0].entry.record.origin, &run[run.len() - 1].entry.record.origin);
+            if self.0.get(&first.partition.topic).is_some_and(Option::is_none) {
+                continue;
+            }
             let is_new = || router.known.iter().all(|route| route.partition.topic != first.partition.topic);
             let unread =
                 self.0.entry(first.partition.topic.clone()).or_insert_with(|| is_new().then(BTreeMap::new));

@@ -18,7 +18,7 @@ pub async fn join(parts: &Parts, target: &mut dyn Target, anew: bool) -> Result<
         ledger.save_standing(target, &mut standing).await?;
         let control = parts.topics.as_ref().map(|topics| &*topics.control);
         let events = Message::of_events(&[Event::new(EventKind::NewRun, standing.run, member)], control);
-        ledger.post(target, Lane::Events, &events).await?;
+        ledger.post(target, &[(Lane::Events, &events)]).await?;
     }
     if is_alone {
         ledger.end_lease(target, None).await?;

@@ -126,7 +126,7 @@ impl Parked {
         let (table, operation, key, column, transaction) = (text()?, text()?, text()?, text()?, text()?);
         let time = Timestamp::from_millisecond(packed.try_get_i64().ok()?).ok()?;
         let mut hash = || take_part(&mut packed)?.map(|mut bytes| bytes.try_get_i64()).transpose().ok();
-        let hashes = Hashes { row: hash()?, other_row: hash()?, group: hash()? };
+        let hashes = Hashes { row: hash()?, other_row: hash()?, group: hash()?, is_alone: false };
         let mut records = Vec::with_capacity(1);
         while !packed.is_empty() {
             records.push(Record::unpack(&mut packed)?);
@@ -161,6 +161,8 @@ pub struct Hashes {
     pub other_row: Option<i64>,
     /// Of its `stack.key`.
     pub group: Option<i64>,
+    /// Since it was read, no other pending change has been found to concern its row. It is not stored.
+    pub is_alone: bool,
 }
 
 impl Hashes {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::parcels::parcel_of;
-use super::{Ledger, Slot, damaged};
+use super::{Ledger, Slot, damaged, insert};
 use crate::model::packing::{put_part, put_text, take_part, take_text};
 use crate::model::{Event, Headers, named_enum};
 use crate::target::{Result, Target};
@@ -69,8 +69,11 @@ impl Message {
 pub struct Receipt(Vec<(Slot, Slot)>);
 
 impl Ledger {
-    pub async fn post(&self, target: &mut dyn Target, lane: Lane, messages: &[Message]) -> Result<()> {
-        self.shelve(target, lane.name(), messages, Message::pack).await.map(drop)
+    pub async fn post(&self, target: &mut dyn Target, lanes: &[(Lane, &[Message])]) -> Result<()> {
+        let parcels = Vec::from_iter(
+            lanes.iter().flat_map(|(lane, messages)| self.wrap(lane.name(), messages, Message::pack).0),
+        );
+        insert(target, &self.tables.parcels, &parcels).await
     }
 
     /// The oldest messages: as many as fit into `max_bytes`, and at least one if there is any.

@@ -57,14 +57,13 @@ impl Parcel {
 }
 
 impl Ledger {
-    /// `pack` appends an item's bytes. Slots rise in the order of the items.
-    pub(super) async fn shelve<T: Sync>(
+    /// The parcels' rows and the items' slots. `pack` appends an item's bytes. Slots rise in the order of the items.
+    pub(super) fn wrap<T>(
         &self,
-        target: &mut dyn Target,
         shelf: &str,
         items: &[T],
         pack: fn(&T, &mut Vec<u8>),
-    ) -> Result<Vec<Slot>> {
+    ) -> (Vec<Row>, Vec<Slot>) {
         let (mut rows, mut slots, mut entry, mut parcel) =
             (Vec::new(), Vec::new(), Vec::new(), Parcel::new(new_id()));
         for item in items {
@@ -77,7 +76,7 @@ impl Ledger {
             parcel.add(parcel.id + parcel.count, &entry);
         }
         rows.extend(self.pieces(shelf, parcel));
-        insert(target, &self.tables.parcels, &rows).await.map(|()| slots)
+        (rows, slots)
     }
 
     /// Hands over each of these parcels that is there, with its entries, in the order of their slots.

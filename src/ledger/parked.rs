@@ -29,7 +29,8 @@ impl Ledger {
         sieve: Option<&mut Sieve>,
         changes: &[Parked],
     ) -> Result<()> {
-        let slots = self.shelve(target, SHELF, changes, Parked::pack).await?;
+        let (parcels, slots) = self.wrap(SHELF, changes, Parked::pack);
+        insert(target, &self.tables.parcels, &parcels).await?;
         self.note_writer(target, writer, &slots).await?;
         let (mut rows, mut closed) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (parked @ Parked { summary, .. }, slot) in changes.iter().zip(slots.iter().copied()) {
@@ -94,10 +95,7 @@ impl Ledger {
             return Ok(Vec::new());
         }
         let (all, salt, mut slots) = (Query::all(&self.tables.parked), self.salt(table), Vec::new());
-        let key_changes = all.clone().within(OTHER_HASH, i64::MIN..i64::MAX);
-        let has_key_changes =
-            !select(target, &key_changes.columns([]).order([OTHER_HASH]).limit(1)).await?.is_empty();
-        let other_rows = if has_key_changes { &keys.rows[..] } else { &[] };
+        let other_rows = if self.has_key_changes(target).await? { &keys.rows[..] } else { &[] };
         for (column, hashes) in
             [(KEY_HASH, &keys.rows[..]), (OTHER_HASH, other_rows), (GROUP_HASH, &keys.groups)]
         {
@@ -115,6 +113,33 @@ impl Ledger {
         }
         found.retain(|parked| parked.summary.table.as_deref().unwrap_or_default() == table);
         Ok(found)
+    }
+
+    /// Marks the changes if no other that is pending concerns any of their rows. One that comes later closes its
+    /// predecessor or relies on it, so whoever has read that finds out as it commits.
+    pub async fn mark_if_alone(&self, target: &mut dyn Target, changes: &mut [Parked]) -> Result<()> {
+        let mut hashes = Vec::new();
+        for run in changes.chunk_by(|a, b| a.summary.table == b.summary.table) {
+            let salt = self.salt(run[0].summary.table.as_deref().unwrap_or_default());
+            hashes.extend(run.iter().filter_map(|parked| Some(parked.hashes.row? ^ salt)));
+        }
+        hashes.sort_unstable();
+        if hashes.is_empty() || !hashes.is_sorted_by(|a, b| a < b) || self.has_key_changes(target).await? {
+            return Ok(());
+        }
+        let query = Query::all(&self.tables.parked).among(KEY_HASH, hashes.iter().copied().map(Cell::Int));
+        let (slots, mut are_alone) =
+            (HashSet::from_iter(changes.iter().map(|parked| parked.summary.slot)), true);
+        own(target
+            .scan(&query.columns([SLOT]), &mut |row| are_alone &= slots.contains(&int(&row[SLOT])))
+            .await)?;
+        changes.iter_mut().for_each(|parked| parked.hashes.is_alone = are_alone);
+        Ok(())
+    }
+
+    async fn has_key_changes(&self, target: &mut dyn Target) -> Result<bool> {
+        let query = Query::all(&self.tables.parked).within(OTHER_HASH, i64::MIN..i64::MAX);
+        Ok(!select(target, &query.columns([]).order([OTHER_HASH]).limit(1)).await?.is_empty())
     }
 
     /// Those of them that are still pending, oldest first.

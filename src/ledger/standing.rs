@@ -44,7 +44,7 @@ impl Ledger {
     ) -> Result<()> {
         target.begin().await?;
         self.save_standing(target, standing).await?;
-        self.post(target, Lane::Events, &Message::of_events(events, control_topic)).await?;
+        self.post(target, &[(Lane::Events, &Message::of_events(events, control_topic))]).await?;
         target.commit().await
     }
 }

@@ -285,7 +285,9 @@ impl Plan {
                 .of_table(table)
         };
         let events: Vec<_> = tables.into_iter().map(event).collect();
-        ledger.post(target, Lane::Events, &Message::of_events(&events, topology.control_topic())).await?;
+        ledger
+            .post(target, &[(Lane::Events, &Message::of_events(&events, topology.control_topic()))])
+            .await?;
         target.commit().await.map(|()| total)
     }
 

@@ -85,7 +85,11 @@ impl Chains {
         self.ahead = self.reader.clone().filter(|_| !slots.is_empty()).map(|link| {
             tokio::spawn(async move {
                 let mut link = link.lock().await;
-                let read = async { ledger.pending_at(link.target().await?, &slots).await }.await;
+                let read = async {
+                    let mut page = ledger.pending_at(link.target().await?, &slots).await?;
+                    ledger.mark_if_alone(link.target().await?, &mut page).await.map(|()| page)
+                };
+                let read = read.await;
                 link.checked(read)
             })
         });

@@ -68,8 +68,7 @@ impl Pipeline {
             }));
             announced = Message::of_events(&events, Some(&topics.control));
         }
-        parts.ledger.post(target, Lane::Letters, &letters).await?;
-        parts.ledger.post(target, Lane::Events, &announced).await?;
+        parts.ledger.post(target, &[(Lane::Letters, &letters), (Lane::Events, &announced)]).await?;
         parts.ledger.move_cursors(target, parts.source.log(), &self.cursors, &moved).await?;
         if !is_amid {
             target.commit().await?;

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
 use crate::ledger::{Behind, Cursor, Cursors};
 use crate::model::{Entry, Partition, Position, Span};
 
@@ -13,7 +15,7 @@ pub fn advance(
     entries: &[Entry],
     deferred: &[(Partition, Behind)],
 ) -> Cursors {
-    let mut last_changes = BTreeMap::new();
+    let mut last_changes = HashMap::default();
     for run in entries.chunk_by(|a, b| a.record.origin.partition == b.record.origin.partition) {
         let last = run
             .iter()

@@ -160,7 +160,7 @@ impl Replay<'_> {
         let letters = self.topics.iter().flat_map(|topics| {
             report.errors.iter().filter_map(|error| letters::letter(error, self.task, topics))
         });
-        self.ledger.post(target, Lane::Letters, &letters.collect::<Vec<_>>()).await?;
+        self.ledger.post(target, &[(Lane::Letters, &letters.collect::<Vec<_>>())]).await?;
         target.commit().await.map(|()| Some(report))
     }
 }

@@ -297,6 +297,10 @@ fn kafka(task: &str, source: &SourceSettings, document: &mut Document) -> Option
     }
     let brokers = source.brokers.join(",").replace(' ', "");
     let mut settings = KafkaSettings { task: task.into(), brokers, properties: source.kafka.clone() };
+    if source.transaction_topic.is_some() {
+        // Otherwise a fetch holds one partition, which runs ahead of the others and must be paused and fetched again.
+        settings.properties.entry("max.partition.fetch.bytes".into()).or_insert("32768".into());
+    }
     settings.resolve_paths(document.folder());
     Some(settings)
 }

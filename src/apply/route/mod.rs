@@ -82,7 +82,6 @@ pub struct Router {
     pub routes: Vec<Route>,
     pub destinations: Vec<Destination>,
     index: HashMap<(Arc<str>, Arc<SourceTable>), usize>,
-    last: usize,
     /// The collections that have gained columns since rows were last made.
     grown: Vec<usize>,
     described: HashMap<TableName, Option<Arc<Table>>>,
@@ -155,27 +154,11 @@ impl Router {
             None => Vec::new(),
         };
         let (routes, destinations, index, described) = Default::default();
-        let mut router = Self {
-            rulebook,
-            listing,
-            known,
-            routes,
-            destinations,
-            index,
-            last: NOWHERE,
-            grown: Vec::new(),
-            described,
-        };
+        let mut router =
+            Self { rulebook, listing, known, routes, destinations, index, grown: Vec::new(), described };
         router.add_destination(Table::nameless());
         router.add_route(Arc::default(), "".into(), NOWHERE, None);
         Ok(router)
-    }
-
-    /// The route of the last call, if it is plainly this change's too.
-    pub fn same_as_last(&self, topic: &Arc<str>, change: &Change) -> Option<usize> {
-        let last = &self.routes[self.last];
-        (change.table.as_ref().is_some_and(|table| *table == last.source) && last.topic == *topic)
-            .then_some(self.last)
     }
 
     pub async fn route(
@@ -185,7 +168,7 @@ impl Router {
         source: Arc<SourceTable>,
     ) -> Result<usize> {
         let key = (topic.clone(), source);
-        self.last = match self.index.get(&key) {
+        Ok(match self.index.get(&key) {
             Some(route) => *route,
             None if self.routes.len() > TABLES => return Err(too_many_tables()),
             None => {
@@ -196,8 +179,7 @@ impl Router {
                 }
                 *self.index.entry(key).or_insert(self.routes.len() - 1)
             }
-        };
-        Ok(self.last)
+        })
     }
 
     /// A tombstone has no envelope, so it goes by what its topic has carried, or else by the topic's name.

@@ -56,13 +56,11 @@ impl Stack {
                 pending =
                     Pending { all: all as i64, waiting: waiting as i64, counted_at: Some(Instant::now()) };
             }
-            let edits = || {
-                items
-                    .iter()
-                    .filter(|item| router.routes[item.route].destination == destination)
-                    .filter_map(Item::edit)
-            };
-            let rows = edits()
+            let own = || items.iter().filter(|item| router.routes[item.route].destination == destination);
+            let edits = || own().filter_map(Item::edit);
+            let rows = own()
+                .filter(|item| !is_alone(item, label))
+                .filter_map(Item::edit)
                 .flat_map(|edit| [edit.finds, edit.new_key(), edit.twin.as_ref().map(|twin| twin.0)])
                 .flatten();
             let passes = sieve.map(|sieve| sieve.test(ledger, label));
@@ -86,6 +84,18 @@ impl Stack {
         }
         Ok(stack)
     }
+}
+
+/// It is known that no other pending change concerns its row, which is still the one that it was parked for.
+fn is_alone(item: &Item, table: &str) -> bool {
+    item.parked.as_ref().zip(item.edit()).is_some_and(|(parked, edit)| {
+        let Parked { summary, hashes, .. } = parked.0;
+        hashes.is_alone
+            && summary.table.as_deref() == Some(table)
+            && edit.finds.map(Identity::stored) == hashes.row
+            && edit.new_key().is_none()
+            && edit.twin.is_none()
+    })
 }
 
 impl Exception {
