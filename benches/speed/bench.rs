@@ -65,6 +65,16 @@ impl<'a> Case<'a> {
         case
     }
 
+    /// Of a stream that comes from a real source, whose rows it must leave.
+    pub fn mirroring(
+        source: &dyn Database,
+        database: &'a dyn Database,
+        workload: &'a Workload,
+        stream: Stream,
+    ) -> Self {
+        Self { database, workload, stream, digest: source.digest(workload), first_limit: Run::default() }
+    }
+
     /// The database's own bulk path, fed only the sound changes.
     pub fn limit(&self) -> Run {
         let Self { database, workload, stream, .. } = self;

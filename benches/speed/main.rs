@@ -19,7 +19,7 @@ mod workloads;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use cases::{bad_rows, contest, formats, recovery, service, wide};
+use cases::{bad_rows, contest, formats, recovery, service, transactions, wide};
 
 /// As in the product, whose decoders are timed in this process.
 #[global_allocator]
@@ -28,7 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() {
     let bench = bench::Bench::new();
     println!("Rates are in 1,000 records/s: the median of {} rounds (slowest–fastest).", bench.rounds);
-    [contest::run, bad_rows::run, service::run, recovery::run, wide::run, formats::run]
+    [contest::run, transactions::run, bad_rows::run, service::run, recovery::run, wide::run, formats::run]
         .iter()
         .for_each(|run| run(&bench));
 }

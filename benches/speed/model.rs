@@ -53,8 +53,6 @@ pub struct Workload {
     pub settings: String,
     /// Its outcome depends on the order of different keys, so it gets one partition.
     pub is_ordered: bool,
-    /// Each four changes are a source transaction, and Debezium says so.
-    pub has_transactions: bool,
     /// What the tables hold beforehand.
     pub initial: Vec<Change>,
     pub changes: Vec<Change>,

@@ -1,4 +1,4 @@
-//! Debezium's JDBC sink in Kafka Connect. One JVM serves every run, so it stays warm.
+//! Debezium in Kafka Connect. One JVM serves every run of its JDBC sink, so it stays warm.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use rdkafka::consumer::BaseConsumer;
 use serde_json::{Value, json};
 
-use crate::databases::Database;
+use crate::databases::{Database, Postgres};
 use crate::measure::{self, Run};
 use crate::model::Workload;
 use crate::stream::{REGISTRY, Stream, kafka};
@@ -73,6 +73,30 @@ impl Peer {
         self.run(database, workload, stream, self.best[&kind], Duration::MAX)
     }
 
+    /// Starts Debezium's PostgreSQL connector, which streams what happens from now on.
+    pub fn capture(&self, source: &Postgres, stream: &Stream) {
+        let (url, name) = (url::Url::parse(&source.url).unwrap(), &stream.prefix);
+        let settings = json!({
+            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+            "plugin.name": "pgoutput",
+            "database.hostname": url.host_str(),
+            "database.port": url.port(),
+            "database.user": url.username(),
+            "database.password": url.password(),
+            "database.dbname": url.path()[1..],
+            "slot.name": name,
+            "topic.prefix": name,
+            "snapshot.mode": "no_data",
+            "provide.transaction.metadata": true,
+            "producer.override.compression.type": "lz4",
+            "producer.override.linger.ms": 50,
+            "producer.override.batch.size": 1 << 18,
+        });
+        configure(&format!("{}/{name}", self.url), &settings);
+        let streaming = "SELECT count(*) FROM pg_stat_replication WHERE state IN ('catchup', 'streaming')";
+        eventually(|| source.number(streaming) > 0);
+    }
+
     /// One setting at a time, after a run that warms the JVM.
     fn sweep(&self, database: &dyn Database, workload: &Workload, stream: &Stream) -> Tuning {
         let trial = |tuning| (self.run(database, workload, stream, tuning, TRIAL).rate, tuning);
@@ -114,11 +138,14 @@ impl Peer {
             })
         };
         let connectors = Vec::from_iter([true, false].into_iter().filter_map(connector));
-        for (url, settings, _) in &connectors {
-            let answer = http().put(format!("{url}/config")).json(settings).send().unwrap();
-            assert!(answer.status().is_success(), "{}", answer.text().unwrap());
-        }
-        let done = || connectors.iter().map(|(.., group)| stream.committed(group)).sum::<usize>();
+        connectors.iter().for_each(|(url, settings, _)| configure(url, settings));
+        let done = || {
+            let done = connectors.iter().map(|(.., group)| stream.committed(group)).sum();
+            if (1..stream.records).contains(&done) {
+                database.watch();
+            }
+            done
+        };
         let has_failed = || {
             let status = |url| http().get(format!("{url}/status")).send().unwrap().text().unwrap();
             connectors.iter().any(|(url, ..)| status(url).contains("FAILED"))
@@ -133,6 +160,11 @@ impl Peer {
         connectors.iter().for_each(|(url, ..)| drop(http().delete(url).send()));
         run
     }
+}
+
+fn configure(url: &str, settings: &Value) {
+    let answer = http().put(format!("{url}/config")).json(settings).send().unwrap();
+    assert!(answer.status().is_success(), "{}", answer.text().unwrap());
 }
 
 fn settings(database: &dyn Database, form: Form, tuning: Tuning, has_key: bool, topics: String) -> Value {

@@ -40,7 +40,7 @@ impl Task {
         };
         database.create(workload);
         // A task that begins on filled tables takes its backlog as upserts, and would look for no conflicts.
-        if !workload.initial.is_empty() {
+        if database.begins_filled(workload) {
             let nothing = Stream::empty(&workload.tables[..1], 1, stream.form);
             task.configure(url, &nothing, "");
             task.time(&["run", "--until-idle"]);
@@ -93,7 +93,7 @@ impl Task {
     }
 
     /// The task is stopped while they join, or the first would do all the work.
-    fn start_group(&self, count: usize) -> Vec<Member> {
+    pub fn start_group(&self, count: usize) -> Vec<Member> {
         self.time(&["stop"]);
         let members = Vec::from_iter((0..count).map(|_| self.start()));
         std::thread::sleep(Duration::from_secs(6));
@@ -119,8 +119,9 @@ impl Task {
         let ids = Vec::from_iter(members.iter().map(|member| member.process.id()));
         let run = measure::follow(records, &ids, Duration::from_millis(20), Duration::MAX, || {
             let done = members.iter().map(Member::done).sum();
-            if done >= records {
-                eventually(|| database.unpublished_letters() == 0);
+            match done < records {
+                true => database.watch(),
+                false => eventually(|| database.unpublished_letters() == 0),
             }
             done
         });

@@ -11,7 +11,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::model::{Change, Table, Workload};
 use crate::registry::Registry;
-use crate::wire::{Form, Writer, boundaries};
+use crate::wire::{Form, Writer};
 use crate::{block_on, server, unique_name};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -28,7 +28,6 @@ pub struct Stream {
     pub records: usize,
     /// The records of the transaction topic, which is not among the others.
     pub boundaries: usize,
-    has_transactions: bool,
 }
 
 pub fn kafka() -> ClientConfig {
@@ -45,7 +44,6 @@ impl Stream {
         let tables = &workload.tables;
         let mut stream =
             Self::empty(tables, if workload.is_ordered || tables.len() > 10 { 1 } else { 4 }, form);
-        stream.has_transactions = workload.has_transactions;
         stream.produce(tables, changes, 50);
         stream
     }
@@ -60,7 +58,7 @@ impl Stream {
         );
         let admin: AdminClient<_> = kafka().create().unwrap();
         block_on(admin.create_topics(&new, &AdminOptions::new())).unwrap();
-        Self { prefix, form, topics, partitions, records: 0, boundaries: 0, has_transactions: false }
+        Self { prefix, form, topics, partitions, records: 0, boundaries: 0 }
     }
 
     pub fn produce(
@@ -81,7 +79,6 @@ impl Stream {
                 record = refused;
             }
         };
-        let transactions = format!("{}.transaction", self.prefix);
         let topic = |table: usize| &self.topics[table % self.topics.len()];
         let writers: Vec<_> = tables
             .iter()
@@ -90,18 +87,8 @@ impl Stream {
             .collect();
         for (number, change) in (0..).zip(changes) {
             let change = change.borrow();
-            let (key, value) = (
-                writers[change.table].key(change),
-                writers[change.table].value(change, number, self.has_transactions),
-            );
-            for boundary in (self.has_transactions && number % 4 == 0)
-                .then(|| boundaries(number / 4, tables))
-                .iter()
-                .flatten()
-            {
-                send(BaseRecord::to(&transactions).payload(boundary.as_bytes()));
-                self.boundaries += 1;
-            }
+            let (key, value) =
+                (writers[change.table].key(change), writers[change.table].value(change, number));
             for payload in
                 [Some(&value)].into_iter().chain((change.op == 'd' && key.is_some()).then_some(None))
             {
@@ -114,6 +101,16 @@ impl Stream {
             }
         }
         producer.flush(TIMEOUT).unwrap();
+    }
+
+    /// Counts what another has produced, and says whether that is all of these source transactions.
+    pub fn has_transactions_of(&mut self, transactions: usize, changes_in_each: usize) -> bool {
+        let consumer: BaseConsumer = kafka().create().unwrap();
+        let end = |topic: &str, index| consumer.fetch_watermarks(topic, index, TIMEOUT).unwrap().1 as usize;
+        self.records =
+            self.list(Offset::End).elements().iter().map(|of| end(of.topic(), of.partition())).sum();
+        self.boundaries = end(&format!("{}.transaction", self.prefix), 0);
+        self.records == changes_in_each * transactions && self.boundaries >= 2 * transactions
     }
 
     fn list(&self, offset: Offset) -> TopicPartitionList {

@@ -68,24 +68,18 @@ impl<'a> Writer<'a> {
         self.table.has_key.then_some(out)
     }
 
-    pub fn value(&self, change: &Change, number: i64, has_transactions: bool) -> Vec<u8> {
+    pub fn value(&self, change: &Change, number: i64) -> Vec<u8> {
         let (micros, lsn) = (1_798_896_388_562_969 + 37 * number, 31_208_528 + 184 * number);
         let (times, sequence) = ([micros / 1000, micros, micros * 1000], format!(r#"["{lsn}","{lsn}"]"#));
         let (mut out, Change { op, row, .. }, name) = (self.openings[1].clone(), change, &self.table.name);
         let (is_snapshot, transaction) = (*op == 'r', number / 4);
         if self.form == Form::Json {
             let (image, [ms, us, ns]) = (self.json_row(row), times);
-            let order = number % 4 + 1;
-            let block = if has_transactions {
-                format!(r#"{{"id":"{transaction}:{lsn}","total_order":{order},"data_collection_order":1}}"#)
-            } else {
-                "null".into()
-            };
             let (before, after) = if *op == 'd' { (&*image, "null") } else { ("null", &*image) };
             let (times, sequence) =
                 (format!(r#""ts_ms":{ms},"ts_us":{us},"ts_ns":{ns}"#), Json::from(sequence));
             out.extend(format!(
-                r#"{{"before":{before},"after":{after},"source":{{"version":"3.6.3.Final","connector":"postgresql","name":"cdc",{times},"snapshot":"{is_snapshot}","db":"app","sequence":{sequence},"schema":"public","table":"{name}","txId":{transaction},"lsn":{lsn},"xmin":null}},"transaction":{block},"op":"{op}",{times}}}}}"#
+                r#"{{"before":{before},"after":{after},"source":{{"version":"3.6.3.Final","connector":"postgresql","name":"cdc",{times},"snapshot":"{is_snapshot}","db":"app","sequence":{sequence},"schema":"public","table":"{name}","txId":{transaction},"lsn":{lsn},"xmin":null}},"transaction":null,"op":"{op}",{times}}}}}"#
             ).bytes());
             return out;
         }
@@ -131,17 +125,6 @@ impl<'a> Writer<'a> {
             }
         }
     }
-}
-
-/// What the transaction topic has of a transaction with one change in each table.
-pub fn boundaries(transaction: i64, tables: &[Table]) -> [String; 2] {
-    let counts: Json = tables
-        .iter()
-        .map(|table| json!({"data_collection": format!("public.{}", table.name), "event_count": 1}))
-        .collect();
-    [("BEGIN", Json::Null, Json::Null), ("END", tables.len().into(), counts)].map(|(status, count, counts)| {
-        json!({"status": status, "id": format!("{transaction}:1"), "event_count": count, "data_collections": counts, "ts_ms": 1_798_896_388_562_i64}).to_string()
-    })
 }
 
 /// Picks the branch of a union that is not null.

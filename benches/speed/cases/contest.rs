@@ -38,11 +38,6 @@ pub fn run(bench: &Bench) {
             contest(format!("{name}, {form:?}"), &|| None, &workload, form);
         }
     }
-    let whole = |rows| Workload {
-        has_transactions: true,
-        ..pgbench(rows).with("", "apply: { mode: transactional }")
-    };
-    contest("Transactions, Json".into(), &|| None, &whole, Form::Json);
     contest("MySQL, Json".into(), &|| Some(Box::new(MySql::new())), &inserts, Form::Json);
     let by_id =
         |rows| inserts(rows).with("", "tables: { orders: { columns: { rename: { id: _id } }, key: [_id] } }");

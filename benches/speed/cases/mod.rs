@@ -5,6 +5,7 @@ pub mod contest;
 pub mod formats;
 pub mod recovery;
 pub mod service;
+pub mod transactions;
 pub mod wide;
 
 fn heading(columns: &[&str]) {

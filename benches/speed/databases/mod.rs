@@ -2,11 +2,13 @@
 
 mod mongodb;
 mod mysql;
+mod pgbench;
 mod postgres;
 mod sqlite;
 
 pub use mongodb::MongoDb;
 pub use mysql::MySql;
+pub use pgbench::Pgbench;
 pub use postgres::Postgres;
 pub use sqlite::Sqlite;
 
@@ -24,8 +26,14 @@ pub trait Database {
     fn digest(&self, workload: &Workload) -> String;
     /// Finishes what a load has left to do, so that the next run does not pay for it.
     fn settle(&self) {}
+    /// Called again and again while a sink writes.
+    fn watch(&self) {}
     fn unpublished_letters(&self) -> usize {
         0
+    }
+
+    fn begins_filled(&self, workload: &Workload) -> bool {
+        !workload.initial.is_empty()
     }
 
     fn fill(&self, workload: &Workload) {
