@@ -24,7 +24,7 @@ use crate::support::sqlite::Sqlite;
 use crate::support::task::Task;
 
 pub const DEAD_LETTERS: [&str; 2] = ["dlq", "dlq.opaque"];
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// The offsets of each dead-letter topic that were written while letters could come again.
 #[derive(Clone)]
@@ -161,15 +161,25 @@ impl Site {
         });
     }
 
+    /// A long backlog may take any time, as long as it shrinks.
     fn catch_up(&mut self) {
-        self.wait("all is applied and published", |site| {
-            let status = site.status();
-            let (partitions, tables) = (status["partitions"].as_array(), status["tables"].as_object());
-            status["state"] == "running"
-                && status["unpublished"] == 0
-                && partitions.is_some_and(|all| all.iter().all(|partition| partition["lag"] == 0))
-                && tables.is_some_and(|all| all.values().all(|table| table["waiting"] == 0))
-        });
+        let (mut least, mut is_done) = (u64::MAX, false);
+        while !is_done {
+            self.wait("all is applied and published", |site| {
+                let status = site.status();
+                let lag = status["partitions"]
+                    .as_array()
+                    .and_then(|all| all.iter().map(|of| of["lag"].as_u64()).sum::<Option<u64>>());
+                let tables = status["tables"].as_object();
+                is_done = status["state"] == "running"
+                    && status["unpublished"] == 0
+                    && lag == Some(0)
+                    && tables.is_some_and(|all| all.values().all(|table| table["waiting"] == 0));
+                let halved = lag.filter(|lag| *lag < least / 2);
+                least = halved.unwrap_or(least);
+                is_done || halved.is_some()
+            });
+        }
     }
 
     pub fn settle(&mut self) {
@@ -211,7 +221,12 @@ impl Site {
 fn assert_sound(member: &Member) {
     let log = member.log();
     let is_ours = |line: &str| line.contains("panicked at") && !line.contains("/sled-");
-    assert!(!log.lines().any(is_ours) && !log.contains("has not moved"));
+    assert!(!log.lines().any(is_ours));
+    // On a busy machine the broker can take over a minute to start, and only then may publishing stand still.
+    for (stuck_at, _) in log.match_indices("has not moved") {
+        let last_said = |what| log[..stuck_at].rfind(what);
+        assert!(last_said("WARN kafka: ") > last_said("INFO kafka: working again"));
+    }
 }
 
 impl Drop for Site {

@@ -36,10 +36,15 @@ pub fn free_port() -> u16 {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+pub fn eventually(what: &str, is_so: impl FnMut() -> bool) {
+    within(Duration::from_secs(90), what, is_so);
+}
+
+#[track_caller]
+pub fn within(patience: Duration, what: &str, mut is_so: impl FnMut() -> bool) {
     let began = Instant::now();
     while !is_so() {
-        assert!(began.elapsed() < Duration::from_secs(90), "it never came true that {what}");
+        assert!(began.elapsed() < patience, "it never came true that {what}");
         std::thread::sleep(Duration::from_millis(50).min(began.elapsed()));
     }
 }

@@ -8,12 +8,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 use super::full_disk::Disk;
-use super::{eventually, signal};
+use super::{signal, within};
 use crate::servers::support::proxy::Proxy;
+
+/// After a crash, and on a machine that five fault runs share.
+const START: Duration = Duration::from_secs(300);
 
 thread_local! {
     static ADDRESSES: RefCell<HashMap<String, String>> = RefCell::default();
@@ -85,7 +89,7 @@ impl OwnServer {
         serve.env("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1");
         let mut process =
             serve.envs(self.disk.variables()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-        eventually("the server has started", || {
+        within(START, "the server has started", || {
             assert!(
                 process.try_wait().unwrap().is_none(),
                 "{}",
