@@ -115,8 +115,8 @@ impl Ledger {
         Ok(found)
     }
 
-    /// Marks the changes if no other that is pending concerns any of their rows. One that comes later closes its
-    /// predecessor or relies on it, so whoever has read that finds out as it commits.
+    /// Marks the changes if no other that is pending concerns any of their rows. A later one that bears on
+    /// its predecessor closes that or relies on it, so whoever has read it finds out as it commits.
     pub async fn mark_if_alone(&self, target: &mut dyn Target, changes: &mut [Parked]) -> Result<()> {
         let mut hashes = Vec::new();
         for run in changes.chunk_by(|a, b| a.summary.table == b.summary.table) {

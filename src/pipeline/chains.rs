@@ -24,6 +24,8 @@ pub struct Chains {
     reader: Option<Arc<Mutex<Link>>>,
     /// The next page. What has changed since it was read fails its compare-and-set, and is read again.
     ahead: Option<JoinHandle<Result<Vec<Parked>>>>,
+    /// Since that was begun, a change has been parked again, and maybe under a key that it did not have.
+    pub has_parked_again: bool,
 }
 
 impl Chains {
@@ -37,6 +39,7 @@ impl Chains {
             max_bytes,
             reader: None,
             ahead: None,
+            has_parked_again: false,
         }
     }
 
@@ -59,6 +62,7 @@ impl Chains {
                 Some(ahead) => ahead.await.expect("it does not panic")?,
                 None => ledger.pending_at(target, &slots).await?,
             };
+            page.iter_mut().for_each(|parked| parked.hashes.is_alone &= !self.has_parked_again);
             page.retain(|parked| !self.tried.contains(&parked.summary.id));
             self.slots.drain(..fresh);
             self.untried =
@@ -82,6 +86,7 @@ impl Chains {
 
     fn read_ahead(&mut self, ledger: &Ledger) {
         let (slots, ledger) = (Vec::from_iter(self.slots.iter().take(self.page).copied()), ledger.clone());
+        self.has_parked_again = false;
         self.ahead = self.reader.clone().filter(|_| !slots.is_empty()).map(|link| {
             tokio::spawn(async move {
                 let mut link = link.lock().await;

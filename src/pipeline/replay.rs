@@ -88,7 +88,7 @@ impl Replay<'_> {
                     match outcome {
                         Outcome::Applied => replayed.applied += count,
                         Outcome::Filtered | Outcome::Ignored => replayed.dropped += count,
-                        _ => {}
+                        _ => chains.has_parked_again = true,
                     }
                 }
                 if !replayed.failed.is_empty() {

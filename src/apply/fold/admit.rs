@@ -7,7 +7,7 @@ use crate::apply::Outcome;
 use crate::apply::books::Subject;
 use crate::apply::edit::Edit;
 use crate::apply::job::Purpose;
-use crate::apply::stack::Exception;
+use crate::apply::stack::{Exception, Provenance};
 use crate::ledger::ParkedState;
 use crate::model::{Class, Fault, Need, Operation, Step};
 use crate::policy::{Action, LaterChanges};
@@ -17,7 +17,7 @@ impl<'a> Fold<'a, '_> {
     pub(super) fn edit(&mut self, item: usize, own: &'a Edit) -> Result<(), Cut> {
         let (route, destination, stack) =
             (self.job.route(item), self.job.destination(item), &self.books.stack);
-        let met = stack.met_by(route.destination, own, destination.key.columns.is_empty());
+        let met = self.met_by(item, own);
         let alone = || Subject { edit: Cow::Borrowed(own), met: vec![] };
         let last = met.last().map(|index| &stack.exceptions[*index]);
         if own.operation == Operation::Tombstone
@@ -81,7 +81,7 @@ impl<'a> Fold<'a, '_> {
             }
             Some(delete) if delete < item && self.books.outcomes[delete] == Outcome::Applied => {
                 let old_key = self.job.items[delete].edit().expect("a half is an edit");
-                [self.books.stack.met_by(route.destination, old_key, false), met].concat()
+                [self.met_by(delete, old_key), met].concat()
             }
             _ => met,
         };
@@ -101,15 +101,34 @@ impl<'a> Fold<'a, '_> {
         Ok(())
     }
 
+    /// The pending changes of the edit's row that came before the item. A parked one may have later ones too:
+    /// another member may just have parked them, and a record that cannot be put into the table's terms absorbs nothing.
+    pub(super) fn met_by(&self, item: usize, edit: &Edit) -> Vec<usize> {
+        let is_keyless = self.job.destination(item).key.columns.is_empty();
+        let mut met = self.books.stack.met_by(self.job.route(item).destination, edit, is_keyless);
+        // A key change from another partition may have been parked after what follows it in this one.
+        let has_crossed = |index: usize| match &self.books.stack.exceptions[index].provenance {
+            Provenance::Ledger(other) => {
+                other.hashes.other_row.is_some()
+                    && other.summary.origin.partition != self.job.origin(item).partition
+            }
+            Provenance::Batch { .. } => false,
+        };
+        met.retain(|index| is_keyless || self.came_before(*index, item) || has_crossed(*index));
+        met
+    }
+
+    fn came_before(&self, exception: usize, item: usize) -> bool {
+        self.books.stack.exceptions[exception].summary().is_none_or(|other| self.job.is_earlier(other, item))
+    }
+
     /// Those that came before it. In a table with no key, no change moves a row.
     fn in_the_way(&self, item: usize, edit: &Edit, met: &[usize]) -> Vec<usize> {
         if self.books.stack.exceptions.is_empty() || self.job.destination(item).key.columns.is_empty() {
             return Vec::new();
         }
         let mut found = self.books.stack.in_the_way(self.job.route(item).destination, edit, met);
-        found.retain(|index| {
-            self.books.stack.exceptions[*index].summary().is_none_or(|other| self.job.is_earlier(other, item))
-        });
+        found.retain(|index| self.came_before(*index, item));
         found
     }
 

@@ -123,11 +123,7 @@ impl<'a> Fold<'a, '_> {
                 // A move that is refused stays under its old key, so that a new row with that key closes it.
                 let own = self.job.items[self.books.next()].edit();
                 if let Some(half) = own.filter(|own| own.is_delete_half())
-                    && self
-                        .books
-                        .stack
-                        .met_by(self.job.route(self.books.next()).destination, half, false)
-                        .is_empty()
+                    && self.met_by(self.books.next(), half).is_empty()
                 {
                     subject = Some(Subject { edit: Cow::Borrowed(half), met: vec![] });
                 }
