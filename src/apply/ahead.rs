@@ -15,16 +15,15 @@ use crate::target::{Find, Result, Rows};
 pub struct Ahead(HashMap<usize, (SharedRow, bool)>);
 
 impl Ahead {
-    /// Takes them out of the plan. If it does not have them all, they must be undone.
-    pub fn are_taken_from(self, plan: &mut Plan) -> bool {
-        let count = plan.nets.len();
+    /// Takes them out of the plan, as one of their own. `None` if it does not have them all, so that they must be undone.
+    pub fn take_from(self, plan: &mut Plan) -> Option<Plan> {
         let is_written = |net: &Net| {
             self.0.get(&net.item).zip(net.updated_row()).is_some_and(|((row, is_whole), planned)| {
                 *is_whole == net.is_whole && (SharedRow::ptr_eq(row, planned) || row == planned)
             })
         };
-        plan.nets.retain(|net| !is_written(net));
-        count - plan.nets.len() == self.0.len()
+        let nets = Vec::from_iter(plan.nets.extract_if(.., |net| is_written(net)));
+        (nets.len() == self.0.len()).then(|| Plan { nets, ..Plan::default() })
     }
 }
 

@@ -171,10 +171,13 @@ impl<'a, 't> Isolator<'a, 't> {
             plan = fold(self.job, end, &self.findings, &mut self.books);
             blame.items = plan.involved.clone();
         }
-        if ahead.is_some_and(|ahead| !ahead.are_taken_from(&mut plan)) {
-            self.was_hasty = true;
-            self.books.undo(mark);
-            return self.transaction.undo_attempt().await;
+        if let Some(ahead) = ahead {
+            let Some(written) = ahead.take_from(&mut plan) else {
+                self.was_hasty = true;
+                self.books.undo(mark);
+                return self.transaction.undo_attempt().await;
+            };
+            self.transaction.journal.push(written);
         }
         let trusted = plan.nets.iter().filter(|net| net.guess.is_some() && !self.doubts(&plan, net));
         blame.trusted = trusted.map(|net| net.destination).collect();

@@ -132,8 +132,7 @@ pub trait Target: Send {
     /// Whether each of the rows exists.
     async fn find(&mut self, table: &Table, find: &Find<'_>) -> Result<Vec<bool>>;
 
-    /// Updates the rows that exist, and tells for each whether it does. `None`, with nothing written, where the target
-    /// cannot tell, or cannot undo an attempt by itself.
+    /// Updates the rows that exist, and tells for each whether it does. `None`, with nothing written, if it cannot.
     async fn update_existing(&mut self, _: &Table, _: &Find<'_>, _: &Rows<'_>) -> Result<Option<Vec<bool>>> {
         Ok(None)
     }

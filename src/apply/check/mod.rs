@@ -1,5 +1,8 @@
 //! Fits cells to their columns before any write. A value is converted only where that loses nothing.
 
+mod misfit;
+mod times;
+
 use std::sync::Arc;
 
 use bson::Bson;
@@ -7,8 +10,9 @@ use serde::de::IgnoredAny;
 use uuid::Uuid;
 
 use super::geometry;
-use crate::model::{Cell, Class, Column, Fault, SharedRow, Step, Table, Type, Zone, decimal, document, time};
+use crate::model::{Cell, Class, Column, Fault, SharedRow, Step, Table, Type, decimal, document};
 use crate::target;
+use misfit::{Fitted, Misfit, keep_if};
 
 /// The checks that depend on the target or the policy.
 #[derive(Debug, Clone, Copy)]
@@ -18,21 +22,6 @@ pub struct Checks {
     pub keeps_documents: bool,
     pub of_target: Option<fn(&Cell, &Column) -> Option<target::Misfit>>,
 }
-
-#[derive(Debug, PartialEq)]
-enum Misfit {
-    TooLong(usize),
-    OutOfRange,
-    LosesDigits,
-    WrongType,
-    Nul,
-    UnknownLabel,
-    Partial,
-    Invalid(&'static str),
-}
-
-/// `None` when the cell is right as it is.
-type Fitted = Result<Option<Cell>, Misfit>;
 
 impl Checks {
     /// Converts every cell that fits and leaves the others alone, so a row can be checked again
@@ -188,63 +177,6 @@ impl Checks {
         }
     }
 
-    fn convert_time(self, cell: &Cell, kind: &Type) -> Fitted {
-        match (kind, cell) {
-            (Type::Date | Type::Timestamp { .. }, Cell::Text(text)) => {
-                self.via(time::parse_moment(text).ok_or(Misfit::Invalid("an ISO 8601 date or time"))?, kind)
-            }
-            (Type::Date, Cell::Date(_)) => Ok(None),
-            (Type::Date, Cell::Timestamp(nanos) | Cell::Instant(nanos)) if time::is_infinite(*nanos) => {
-                Ok(Some(Cell::Date(if *nanos > 0 { i32::MAX } else { i32::MIN })))
-            }
-            (Type::Date, Cell::Timestamp(nanos)) => {
-                keep_if(nanos % time::DAY == 0, Misfit::LosesDigits)?;
-                (nanos / time::DAY).try_into().map(|days| Some(Cell::Date(days))).or(Err(Misfit::OutOfRange))
-            }
-            (Type::Timestamp { .. }, Cell::Timestamp(nanos) | Cell::Instant(nanos))
-                if time::is_infinite(*nanos) =>
-            {
-                Ok(None)
-            }
-            (Type::Timestamp { digits, zone: Zone::Without | Zone::Either }, Cell::Timestamp(nanos))
-            | (Type::Timestamp { digits, zone: Zone::With | Zone::Either }, Cell::Instant(nanos)) => {
-                no_finer_than(*nanos, *digits)
-            }
-            (Type::Interval { grain }, Cell::Interval(nanos)) => {
-                keep_if(nanos % grain == 0, Misfit::LosesDigits)
-            }
-            (Type::ZonedTime { digits }, Cell::Text(text)) => {
-                keep_if(fraction_digits(text) <= (*digits).into(), Misfit::LosesDigits)
-            }
-            (Type::Timestamp { .. }, Cell::Date(days)) => {
-                let nanos = match *days {
-                    i32::MAX => i128::MAX,
-                    i32::MIN => i128::MIN,
-                    days => i128::from(days) * time::DAY,
-                };
-                self.via(Cell::Timestamp(nanos), kind)
-            }
-            (Type::Time { digits }, Cell::Time(nanos)) => {
-                keep_if((0..=time::DAY).contains(&(*nanos).into()), Misfit::Invalid("a time of day"))?;
-                no_finer_than((*nanos).into(), *digits)
-            }
-            (Type::Time { .. }, Cell::Text(text)) => {
-                let nanos = time::parse_duration(text).and_then(|nanos| nanos.try_into().ok());
-                self.via(Cell::Time(nanos.ok_or(Misfit::Invalid("a time of day"))?), kind)
-            }
-            (Type::Interval { .. }, Cell::Time(nanos)) => self.via(Cell::Interval((*nanos).into()), kind),
-            // Months and days have no fixed length, so such an interval stays text for the target to read.
-            (Type::Interval { grain }, Cell::Text(text)) => match time::parse_duration(text) {
-                Some(nanos) => self.via(Cell::Interval(nanos), kind),
-                None => keep_if(
-                    *grain <= time::SECOND / 10i128.pow(fraction_digits(text).min(10)),
-                    Misfit::LosesDigits,
-                ),
-            },
-            _ => Err(Misfit::WrongType),
-        }
-    }
-
     /// Goes on with a cell of a kind that is nearer to the column's.
     fn via(self, cell: Cell, kind: &Type) -> Fitted {
         Ok(Some(self.convert(&cell, kind)?.unwrap_or(cell)))
@@ -261,10 +193,6 @@ impl Checks {
         };
         Ok(Some(Cell::Array(cells.iter().map(item).collect::<Result<_, _>>()?)))
     }
-}
-
-fn keep_if(fits: bool, misfit: Misfit) -> Fitted {
-    if fits { Ok(None) } else { Err(misfit) }
 }
 
 /// `2` and `"2"` are different ids, and must not become the same key.
@@ -302,18 +230,6 @@ fn within(text: &str, (precision, scale): (i32, i32)) -> Fitted {
     keep_if(last >= -i64::from(scale), Misfit::LosesDigits)
 }
 
-fn no_finer_than(nanos: i128, digits: u8) -> Fitted {
-    keep_if(nanos % 10i128.pow(9 - u32::from(digits)) == 0, Misfit::LosesDigits)
-}
-
-/// The digits that count after the last point in a text.
-fn fraction_digits(text: &str) -> u32 {
-    let fraction = text
-        .rsplit_once('.')
-        .map_or("", |(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default());
-    fraction.trim_end_matches('0').len() as u32
-}
-
 fn uuid(text: &str) -> Fitted {
     let mut buffer = Uuid::encode_buffer();
     let usual =
@@ -325,40 +241,10 @@ fn escapes_nul(json: &str) -> bool {
     json.contains("\\u0000") && json.replace("\\\\", "").contains("\\u0000")
 }
 
-impl Misfit {
-    fn fault(self, Column { name, declared, .. }: &Column) -> Box<Fault> {
-        let (class, code, what) = match self {
-            Self::TooLong(count) => {
-                (Class::Truncation, "too_long", format!("has {count} characters, too many for"))
-            }
-            Self::OutOfRange => (Class::Truncation, "out_of_range", "is too large for".into()),
-            Self::LosesDigits => (Class::Truncation, "loses_digits", "would lose digits in".into()),
-            Self::WrongType => (Class::Data, "wrong_type", "cannot be converted to".into()),
-            Self::Nul => {
-                (Class::Data, "nul_character", "holds a NUL character, which cannot be stored in".into())
-            }
-            Self::Partial => {
-                let advice = "set the connector's capture.mode to change_streams_update_full";
-                (
-                    Class::Data,
-                    "partial_value",
-                    format!("comes only in part ({advice}), which cannot be applied to"),
-                )
-            }
-            Self::UnknownLabel => (Class::Data, "unknown_label", "is not a label of".into()),
-            Self::Invalid(expected) => {
-                (Class::Data, "invalid", format!("is not {expected}, as expected for"))
-            }
-        };
-        Fault::new(class, Step::Check, code, format!("the value of `{name}` {what} {declared}"))
-            .in_column(name)
-            .into()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Zone, time};
 
     fn fit(cell: Cell, kind: Type) -> Result<String, Misfit> {
         let converted = Checks { not_null: false, nul: true, keeps_documents: false, of_target: None }
