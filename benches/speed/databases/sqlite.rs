@@ -2,11 +2,13 @@ use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use rusqlite::Connection;
 use rusqlite::types::Value as Stored;
+use rusqlite::{Connection, params_from_iter};
 
 use super::{Database, Prepared};
 use crate::model::{Kind, Statement, Value, Workload};
+
+const ROWS_AT_ONCE: usize = 40;
 
 pub struct Sqlite {
     folder: tempfile::TempDir,
@@ -37,7 +39,7 @@ impl Database for Sqlite {
             .unwrap();
     }
 
-    /// Only inserts are measured here, by one prepared statement.
+    /// Only inserts are measured here, by a prepared statement of many rows.
     fn prepare(&self, batch: &[Statement]) -> Prepared {
         let [(table, 'c', rows)] = batch else { unreachable!("they are inserts into one table") };
         let stored = |(value, (_, kind)): (&Value, &(String, Kind))| match kind {
@@ -47,15 +49,21 @@ impl Database for Sqlite {
         };
         let rows: Vec<Vec<_>> =
             rows.iter().map(|row| row.iter().zip(&table.columns).map(stored).collect()).collect();
-        let (sql, connection) = (
-            format!("INSERT INTO {} VALUES ({})", table.name, table.list(|_, _| "?".into())),
-            self.connection.clone(),
-        );
+        let (name, row) = (table.name.clone(), format!("({})", table.list(|_, _| "?".into())));
+        let connection = self.connection.clone();
         Box::new(move || {
             let connection = connection.borrow();
-            let (transaction, mut insert) =
-                (connection.unchecked_transaction().unwrap(), connection.prepare_cached(&sql).unwrap());
-            rows.iter().for_each(|row| _ = insert.execute(rusqlite::params_from_iter(row)).unwrap());
+            let prepare = |rows| {
+                let sql = format!("INSERT OR FAIL INTO {name} VALUES {}", vec![&*row; rows].join(", "));
+                connection.prepare_cached(&sql).unwrap()
+            };
+            let (transaction, mut several, mut one) =
+                (connection.unchecked_transaction().unwrap(), prepare(ROWS_AT_ONCE), prepare(1));
+            let (together, rest) = rows.as_chunks::<ROWS_AT_ONCE>();
+            together
+                .iter()
+                .for_each(|rows| _ = several.execute(params_from_iter(rows.iter().flatten())).unwrap());
+            rest.iter().for_each(|row| _ = one.execute(params_from_iter(row)).unwrap());
             transaction.commit().unwrap();
         })
     }

@@ -8,6 +8,8 @@ mod site;
 mod workload;
 
 use std::collections::BTreeMap;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
 use std::time::Instant;
 
 use fastrand::Rng;
@@ -20,7 +22,8 @@ use operator::Act;
 use site::Site;
 use workload::Workload;
 
-const TARGETS: [&str; 5] = ["postgres", "mysql", "mariadb", "mongodb", "sqlite"];
+/// The slowest first.
+const TARGETS: [&str; 5] = ["mongodb", "mysql", "mariadb", "postgres", "sqlite"];
 
 fn setting(name: &str) -> Option<usize> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
@@ -88,8 +91,16 @@ fn at_length() {
     let wanted = std::env::var("TARGETS").unwrap_or_default();
     let targets =
         TARGETS.into_iter().filter(|target| wanted.is_empty() || wanted.split(' ').any(|one| one == *target));
-    let runs =
-        Vec::from_iter(targets.map(|target| std::thread::spawn(move || run(target, Some(faults), records))));
-    assert!(!runs.is_empty(), "the targets are {TARGETS:?}");
-    assert_eq!(runs.into_iter().filter_map(|run| run.join().err()).count(), 0);
+    let (count, queue) = (targets.clone().count(), Mutex::new(targets));
+    assert!(count > 0, "the targets are {TARGETS:?}");
+    let next = || queue.lock().unwrap().next();
+    let passes = |target: &&'static str| catch_unwind(|| run(target, Some(faults), records)).is_ok();
+    // With more runs than cores, servers take minutes to start.
+    let passed: usize = std::thread::scope(|scope| {
+        let cores = 0..std::thread::available_parallelism().unwrap().get();
+        let workers =
+            Vec::from_iter(cores.map(|_| scope.spawn(|| std::iter::from_fn(next).filter(passes).count())));
+        workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+    });
+    assert_eq!(passed, count);
 }

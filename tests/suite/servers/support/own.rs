@@ -16,7 +16,7 @@ use super::full_disk::Disk;
 use super::{signal, within};
 use crate::servers::support::proxy::Proxy;
 
-/// After a crash, and on a machine that five fault runs share.
+/// After a crash, and on a machine that fault runs share.
 const START: Duration = Duration::from_secs(300);
 
 thread_local! {
