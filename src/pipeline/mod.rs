@@ -20,6 +20,7 @@ mod waiting;
 use crate::ledger::MemberReport;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 
@@ -39,6 +40,7 @@ use waiting::Waiting;
 
 /// After this many commits in a row have lost a race, the pipeline starts over.
 const MOST_RACES: u32 = 10;
+const COMPARE_EVERY: Duration = Duration::from_secs(5);
 
 /// What every pipeline of a member is made of.
 pub struct Parts {
@@ -78,6 +80,8 @@ pub struct Pipeline {
     waiting: Waiting,
     tally: commit::Tally,
     races: u32,
+    /// When the cursors were last held against the ledger's.
+    compared_at: Instant,
     /// The last batch was full.
     is_on_backlog: bool,
     has_untold_posts: bool,
@@ -156,6 +160,7 @@ impl Pipeline {
             waiting: Waiting::default(),
             tally: commit::Tally::default(),
             races: 0,
+            compared_at: Instant::now(),
             is_on_backlog: false,
             has_untold_posts: false,
             uncommitted: Vec::new(),
@@ -207,6 +212,9 @@ impl Pipeline {
             self.suspend_at_gaps(target).await?;
         }
         if !self.gated.is_empty() && self.closed_gates(target).await? != self.gated {
+            return Err(Failure::Stale);
+        }
+        if self.compared_at.elapsed() > COMPARE_EVERY && self.is_ahead_of_ledger(target).await? {
             return Err(Failure::Stale);
         }
         // Batches of several members can reach the limit together, and none of them alone.
@@ -279,6 +287,17 @@ impl Pipeline {
             .iter()
             .for_each(|(table, hold)| held.with_label_values(&[table, hold.kind.name()]).set(1));
         self.parts.state.align(&self.standing)
+    }
+
+    /// The target has been restored under an open connection. Where no new record comes, no commit would find that out.
+    async fn is_ahead_of_ledger(&mut self, target: &mut dyn Target) -> Result<bool> {
+        let stored = self.parts.ledger.cursors(target, self.parts.source.log()).await?;
+        self.compared_at = Instant::now();
+        Ok(self.cursors.iter().any(|(partition, own)| {
+            stored.get(partition).is_none_or(|stored| {
+                stored.position.offset < own.position.offset || stored.lowest() < own.lowest()
+            })
+        }))
     }
 
     async fn closed_gates(&self, target: &mut dyn Target) -> Result<BTreeSet<Partition>> {

@@ -171,3 +171,19 @@ fn a_target_restored_from_a_backup_catches_up_and_its_new_letters_appear() {
     let ids: Vec<_> = letters.iter().map(|letter| letter.header("sluicegate.id")).collect();
     assert!(ids.len() == 4 && ids[1] == ids[2] && ids[2] != ids[3], "{ids:?}");
 }
+
+#[test]
+fn a_restore_under_an_open_connection_is_noticed_though_no_record_comes() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    rig.send((0..5).map(event));
+    let _member = rig.start(&[]);
+    rig.wait_for_events(5);
+    rig.database.execute("CREATE TABLE backup AS SELECT * FROM sluicegate_cursors");
+    rig.send((5..10).map(event));
+    rig.wait_for_events(10);
+    rig.database.execute(
+        "DELETE FROM events WHERE n >= 5; DELETE FROM sluicegate_cursors; INSERT INTO sluicegate_cursors TABLE backup",
+    );
+    rig.wait_for_events(10);
+}
