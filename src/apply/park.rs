@@ -17,6 +17,9 @@ use crate::ledger::{Hashes, Ledger, Parked, ParkedState, Sieve, Summary, Writer}
 use crate::model::{Fault, Operation, fingerprint};
 use crate::target::{Result, Target};
 
+/// The ledger keeps times to this.
+const TICK: Duration = Duration::from_millis(1);
+
 /// A change that has only waited was never an exception, and leaves no trace.
 pub async fn save(
     job: &Job<'_>,
@@ -30,8 +33,10 @@ pub async fn save(
     let (mut new, mut parked_again) = (Vec::new(), HashSet::default());
     // A key's changes are ordered by this time, and another member's clock may be ahead of ours.
     let stored = books.stack.exceptions.iter().filter_map(Exception::summary);
-    let now = stored.map(|summary| summary.time).fold(Timestamp::now(), Timestamp::max);
-    let (mut last_transaction, mut now) = (None, now);
+    let now = stored.map(|summary| summary.time + TICK).fold(Timestamp::now(), Timestamp::max);
+    let (mut last_group, mut now) = (None, now);
+    let moves = |exception: &Exception| exception.edit.as_ref().is_some_and(|edit| edit.old_key().is_some());
+    let has_moves = books.stack.exceptions.iter().any(moves);
     let stranded: HashSet<_> = books.stack.stranded.iter().map(|(index, _)| *index).collect();
     for (index, exception) in books.stack.exceptions.iter().enumerate() {
         let has_only_waited = exception.state == ParkedState::Waiting && exception.is_closed;
@@ -51,10 +56,12 @@ pub async fn save(
             Provenance::Batch { item, fault } => {
                 let old = job.parked(*item).map(|old| &old.summary);
                 parked_again.insert(*item);
-                // A replay orders rejected source transactions by their time.
-                let transaction = rejected_transaction(job, *item);
-                if std::mem::replace(&mut last_transaction, transaction) != transaction {
-                    now += Duration::from_millis(1);
+                // A replay orders rejected source transactions by their time. And a row that moves may change its
+                // partition, where its offsets say nothing.
+                let group =
+                    (rejected_transaction(job, *item), has_moves.then(|| &job.origin(*item).partition));
+                if last_group.replace(group).is_some_and(|last| last != group) {
+                    now += TICK;
                 }
                 let is_as_it_was =
                     old.is_some_and(|old| old.state == exception.state && old.state != ParkedState::Open);

@@ -12,6 +12,8 @@ use crate::ledger::ParkedState;
 use crate::model::{Class, Fault, Need, Operation, Step};
 use crate::policy::{Action, LaterChanges};
 
+const KEY_IN_USE: &str = "key_in_use";
+
 impl<'a> Fold<'a, '_> {
     /// Takes the edit past the error stack and the checks.
     pub(super) fn edit(&mut self, item: usize, own: &'a Edit) -> Result<(), Cut> {
@@ -106,15 +108,27 @@ impl<'a> Fold<'a, '_> {
     pub(super) fn met_by(&self, item: usize, edit: &Edit) -> Vec<usize> {
         let is_keyless = self.job.destination(item).key.columns.is_empty();
         let mut met = self.books.stack.met_by(self.job.route(item).destination, edit, is_keyless);
-        // A key change from another partition may have been parked after what follows it in this one.
-        let has_crossed = |index: usize| match &self.books.stack.exceptions[index].provenance {
+        if is_keyless || met.is_empty() || self.job.parked(item).is_none() {
+            return met;
+        }
+        let exceptions = &self.books.stack.exceptions;
+        // A key change from another partition may have been parked after what follows it in this one, unless it yields to that.
+        let has_crossed = |index: usize| match &exceptions[index].provenance {
             Provenance::Ledger(other) => {
                 other.hashes.other_row.is_some()
                     && other.summary.origin.partition != self.job.origin(item).partition
+                    && other.summary.code != KEY_IN_USE
             }
             Provenance::Batch { .. } => false,
         };
-        met.retain(|index| is_keyless || self.came_before(*index, item) || has_crossed(*index));
+        met.retain(|index| self.came_before(*index, item) || has_crossed(*index));
+        // One that has just failed again may be older than those from the ledger.
+        if met.iter().any(|index| exceptions[*index].summary().is_some()) {
+            met.sort_by_key(|index| match &exceptions[*index].provenance {
+                Provenance::Ledger(other) => Some(other.summary.age()),
+                Provenance::Batch { item, .. } => self.job.parked(*item).map(|other| other.summary.age()),
+            });
+        }
         met
     }
 
@@ -182,5 +196,5 @@ impl<'a> Fold<'a, '_> {
 fn key_in_use() -> Fault {
     let message =
         "a change takes a key that a pending change has yet to free; replay or discard that one first";
-    Fault::new(Class::Table, Step::Check, "key_in_use", message)
+    Fault::new(Class::Table, Step::Check, KEY_IN_USE, message)
 }

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Exception, Part, Pending, Provenance, Stack};
 use crate::apply::identity::Identity;
-use crate::apply::job::Item;
+use crate::apply::job::{Item, Work};
 use crate::apply::revive::{self, Revived, revive};
 use crate::apply::route::{Destination, Route, Router};
 use crate::format::Decoder;
@@ -32,7 +32,7 @@ impl Stack {
         let mut routes = HashMap::default();
         for run in items
             .chunk_by(|a, b| a.route == b.route)
-            .filter(|run| run.iter().any(|item| item.edit().is_some()))
+            .filter(|run| run.iter().any(|item| item.edit().is_some() || faulty_row(item).is_some()))
         {
             routes.insert(router.routes[run[0].route].destination, run[0].route);
         }
@@ -62,7 +62,8 @@ impl Stack {
                 .filter(|item| !is_alone(item, label))
                 .filter_map(Item::edit)
                 .flat_map(|edit| [edit.finds, edit.new_key(), edit.twin.as_ref().map(|twin| twin.0)])
-                .flatten();
+                .flatten()
+                .chain(own().filter_map(faulty_row));
             let passes = sieve.map(|sieve| sieve.test(ledger, label));
             let passes = |hash: &i64| passes.as_ref().is_none_or(|passes| passes(*hash));
             let rows: HashMap<_, _> =
@@ -84,6 +85,11 @@ impl Stack {
         }
         Ok(stack)
     }
+}
+
+/// It absorbs nothing, but must be parked as later than its row's pending changes.
+fn faulty_row(item: &Item) -> Option<Identity> {
+    if let Work::Faulty(_, row) = item.work { row } else { None }
 }
 
 /// It is known that no other pending change concerns its row, which is still the one that it was parked for.
