@@ -53,7 +53,8 @@ fn arrives_once<D: Database>(
     eventually("both members write history", || writes_history(&victim) && writes_history(&survivor));
     eventually("the victim is caught with rows that it has not committed", || {
         victim.signal("CONT");
-        std::thread::sleep(Duration::from_millis(fastrand::u64(50..150)));
+        // It wakes to a backlog, and is busiest just after that.
+        std::thread::sleep(Duration::from_millis(fastrand::u64(10..70)));
         victim.signal("STOP");
         std::thread::sleep(Duration::from_millis(400));
         has_stalled(&mut target, &task.name)
