@@ -10,7 +10,7 @@ use super::support::mongodb::MongoDb;
 use super::support::mysql::{MARIADB, MYSQL, MySql};
 use super::support::postgres::Postgres;
 use super::support::rig::Member;
-use super::support::{eventually, have_machine, kafka};
+use super::support::{eventually, have_machine, kafka, within};
 use crate::support::database::Database;
 use crate::support::sqlite::Sqlite;
 use crate::support::table::TableSpec;
@@ -51,7 +51,8 @@ fn arrives_once<D: Database>(
     let writes_history =
         |member: &Member| member.metrics().contains(r#"outcome="applied",table="pgbench_history""#);
     eventually("both members write history", || writes_history(&victim) && writes_history(&survivor));
-    eventually("the victim is caught with rows that it has not committed", || {
+    // Each try is a matter of luck, and a quick target gives it about one chance in fifty.
+    within(Duration::from_secs(480), "the victim is caught with rows that it has not committed", || {
         victim.signal("CONT");
         // It wakes to a backlog, and is busiest just after that.
         std::thread::sleep(Duration::from_millis(fastrand::u64(10..70)));
