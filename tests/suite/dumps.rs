@@ -93,6 +93,16 @@ fn a_dump_that_cannot_be_read_is_refused_with_its_line_before_any_is_applied() {
         &run(&task, good.replace("payload", "value")).exits(1).stderr,
         &["line 1", "neither `payload`"],
     );
+    let mistyped = [
+        (r#""partition":0"#, r#""partition":-1"#, "expected a partition's number, from 0 to 65535, at byte"),
+        (r#""offset":0"#, r#""offset":"private""#, "expected a whole number at byte"),
+        (r#""headers":[]"#, r#""headers":"private""#, "expected a list at byte"),
+    ];
+    for (right, wrong, expected) in mistyped {
+        let said = run(&task, good.replacen(right, wrong, 1)).exits(1).stderr;
+        assert_says(&said, &["line 1", expected]);
+        assert!(!said.contains("private"), "{said}");
+    }
     assert_says(&task.call("run --input nowhere").exits(1).stderr, &["cannot read nowhere"]);
     assert_eq!(stored(&database), "");
 }

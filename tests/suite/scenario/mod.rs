@@ -3,6 +3,7 @@
 
 mod play;
 mod records;
+mod rival;
 mod script;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

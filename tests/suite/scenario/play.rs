@@ -7,6 +7,7 @@ use sluicegate::ops::status::Status;
 use sluicegate::ops::{self, steer};
 
 use super::records::Source;
+use super::rival;
 use super::script::{Script, Step};
 use crate::support::database::{Database, TextRow};
 use crate::support::records::Sent;
@@ -82,6 +83,12 @@ impl Play<'_> {
                 ))
                 .unwrap();
             }
+            ("postdate", [number]) => {
+                block_on(rival::postdate(&self.task.load(), self.parked(number).slot)).unwrap()
+            }
+            ("retry", [number]) => {
+                block_on(rival::retry_alone(&self.task.load(), self.parked(number).slot)).unwrap()
+            }
             ("release", [table]) => _ = block_on(steer::release(&self.task.load(), table)).unwrap(),
             _ => self.expect(step, &arguments),
         }
@@ -156,10 +163,12 @@ impl Play<'_> {
         found
     }
 
+    fn parked(&self, number: &str) -> Summary {
+        self.numbered().into_iter().find(|(own, _)| own.to_string() == number).expect("it is parked").1
+    }
+
     fn only(&self, number: &str) -> ExceptionFilter {
-        let (_, summary) =
-            self.numbered().into_iter().find(|(own, _)| own.to_string() == number).expect("it is parked");
-        ExceptionFilter { ids: vec![summary.id], ..ExceptionFilter::default() }
+        ExceptionFilter { ids: vec![self.parked(number).id], ..ExceptionFilter::default() }
     }
 
     /// Each line is a record's number in the scenario, a class, and perhaps a column and a state.
