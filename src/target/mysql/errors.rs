@@ -4,16 +4,40 @@ use mysql_async::{DriverError, Error, ServerError};
 
 use crate::model::{Class, Failure, Fault, Need, Step, Table};
 
-/// Space, memory, connections, shutdown, read-only, a lock timeout, a deadlock, a kill, and a cluster that is not ready.
-const OUTAGES: &[u16] = &[
-    3, 1021, 1030, 1037, 1038, 1040, 1041, 1047, 1053, 1114, 1135, 1158, 1159, 1160, 1161, 1180, 1197, 1203,
-    1205, 1206, 1213, 1226, 1290, 1317, 1792, 1836, 1927, 1969, 3024, 3100, 3101, 3572, 4031,
-];
+/// What an outage's code stands for.
+fn outage(code: u16) -> Option<&'static str> {
+    Some(match code {
+        3 | 1021 | 1030 | 1114 | 1180 | 1197 => "it cannot write, and its disk may be full",
+        1037 | 1038 | 1041 | 1135 | 1206 => "it is out of memory",
+        1040 | 1203 | 1226 => "there are too many connections or statements",
+        1047 | 3100 | 3101 => "its cluster is not ready, or has refused the commit",
+        1053 | 1158..=1161 | 1317 | 1927 | 4031 => "it has ended the connection or the statement",
+        1205 | 3572 => "a lock is held for too long",
+        1213 => "there has been a deadlock",
+        1290 | 1792 | 1836 => "it is read-only",
+        1969 | 3024 => "the statement has run out of time",
+        _ => return None,
+    })
+}
+
+/// What the code of an error that is no row's fault stands for.
+fn of_table(code: u16) -> Option<&'static str> {
+    Some(match code {
+        1044 | 1142 | 1143 => "a privilege is missing, for the statement or for a trigger",
+        1049 | 1146 => "the statement or a trigger names a table that does not exist",
+        1054 => "the statement or a trigger names a column that does not exist",
+        1442 => "a trigger writes to a table that its statement uses",
+        1449 => "the definer of a trigger or a view does not exist",
+        1467 => "an auto-increment has run out",
+        3105 => "a generated column cannot be set",
+        _ => return None,
+    })
+}
 
 /// For statements that carry no rows.
 pub fn failure(error: Error) -> Failure {
     match &error {
-        Error::Server(server) if OUTAGES.contains(&server.code) => Failure::Outage(describe(&error)),
+        Error::Server(server) if outage(server.code).is_some() => Failure::Outage(describe(&error)),
         Error::Io(_) | Error::Driver(DriverError::ConnectionClosed) => Failure::Outage(describe(&error)),
         _ => Failure::Unknown(describe(&error)),
     }
@@ -21,28 +45,34 @@ pub fn failure(error: Error) -> Failure {
 
 pub fn describe(error: &Error) -> String {
     match error {
-        // A trigger's own message may quote a row.
-        Error::Server(server) if server.state.starts_with("45") => {
-            format!("a trigger in MySQL signals the error {}", server.code)
-        }
         Error::Server(server) => format!("MySQL says: {} ({})", server.message, server.code),
         Error::Io(cause) => format!("MySQL: {cause}"),
         other => format!("MySQL: {other}"),
     }
 }
 
+/// This goes into logs and control events. So it has words of its own, for the server's may quote a row,
+/// and a trigger can put any message under any code.
 pub fn refusal(error: Error, table: &Table) -> Failure {
-    match &error {
-        // The server's message may quote a row, and this goes into logs and control events.
-        Error::Server(server) if !OUTAGES.contains(&server.code) => fault(server, table).map_or_else(
-            || Failure::Unknown(format!("MySQL gives the error {} ({})", server.code, server.state)),
-            Failure::from,
-        ),
-        _ => failure(error),
+    let Error::Server(server @ ServerError { code, state, .. }) = &error else { return failure(error) };
+    match (outage(*code), fault(server, table)) {
+        (Some(why), _) => Failure::Outage(format!("MySQL gives the error {code}: {why}")),
+        (None, Some(fault)) => fault.into(),
+        (None, None) => Failure::Unknown(format!("MySQL gives the error {code} ({state})")),
     }
 }
 
-pub fn fault(ServerError { code, message: said, state }: &ServerError, table: &Table) -> Option<Fault> {
+fn fault(ServerError { code, message: said, state }: &ServerError, table: &Table) -> Option<Fault> {
+    let is_signalled = state.starts_with("45");
+    if let Some(why) = of_table(*code).filter(|_| !is_signalled) {
+        // The ledger's tables have no triggers.
+        let message =
+            format!("MySQL gives the error {code}: {}", if table.is_predictable { said } else { why });
+        return Some(Fault {
+            detail: Some(said.clone()),
+            ..Fault::new(Class::Table, Step::Write, &code.to_string(), message)
+        });
+    }
     let (class, message, need) = match code {
         1062 | 1586 => (Class::Data, "another row has the same value in a unique key", Some(Need::FreeValue)),
         1216 | 1217 | 1451 | 1452 | 1761 | 1762 => {
@@ -52,20 +82,11 @@ pub fn fault(ServerError { code, message: said, state }: &ServerError, table: &T
         1118 | 1264 | 1301 | 1406 | 1690 => (Class::Truncation, "a value is too large for the target", None),
         3819 | 4025 | 1526 => (Class::Data, "the row breaks a constraint", None),
         1642..=1644 => (Class::Data, "a trigger refused the row", None),
-        // These speak of names and privileges, never of values. In 1467, an auto-increment has run out.
-        1044 | 1049 | 1054 | 1142 | 1143 | 1146 | 1442 | 1449 | 1467 | 3105 => {
-            return Some(Fault::new(
-                Class::Table,
-                Step::Write,
-                &code.to_string(),
-                format!("MySQL says: {said}"),
-            ));
-        }
         1265 | 1300 | 1366 | 1416 | 1977 | 3643 | 3854 | 3988 => {
             (Class::Data, "the target cannot take one of the values", None)
         }
         _ if state.starts_with("22") => (Class::Data, "the target cannot take one of the values", None),
-        _ if state.starts_with("45") => (Class::Data, "a trigger refused the row", None),
+        _ if is_signalled => (Class::Data, "a trigger refused the row", None),
         _ => return None,
     };
     let names =

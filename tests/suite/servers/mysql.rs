@@ -38,6 +38,30 @@ fn a_table_whose_engine_has_no_transactions_is_refused() {
 }
 
 #[test]
+fn what_a_trigger_says_stays_out_of_the_log_and_the_status_under_any_code() {
+    let signals = [
+        ("'45000' SET MYSQL_ERRNO = 1142", 0, "a trigger refused the row"),
+        ("'42000' SET MYSQL_ERRNO = 1142", 4, "a privilege is missing"),
+        ("'HY000' SET MYSQL_ERRNO = 1205", 3, "a lock is held for too long"),
+    ];
+    for (server, (signal, exit, words)) in
+        [MYSQL, MARIADB].into_iter().flat_map(|server| signals.map(|one| (server, one)))
+    {
+        let mut database = MySql::new(server);
+        database.execute("CREATE TABLE items (id int PRIMARY KEY, v varchar(20))");
+        database.execute(&format!(
+            "CREATE TRIGGER refuse BEFORE INSERT ON items FOR EACH ROW
+             BEGIN DECLARE said text DEFAULT NEW.v; SIGNAL SQLSTATE {signal}, MESSAGE_TEXT = said; END"
+        ));
+        let task = Task::new(&database, "errors: { retry: { attempts: 1 } }");
+        let log =
+            task.run_dump(&[Sent::change("c", "items", json!({"id": 1, "v": "private"}))]).exits(exit).stderr;
+        assert_says(&log, &[words]);
+        assert!(!(log + &task.call("status").stdout).contains("private"), "{signal}");
+    }
+}
+
+#[test]
 fn p10_writes_are_split_by_bytes_and_a_row_beyond_the_packet_is_an_exception() {
     let _machine = have_machine();
     for server in [MYSQL, MARIADB] {
