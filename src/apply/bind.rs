@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use super::TableRules;
 use super::names::{self, Miss};
 use super::route::{Destination, TABLE_IN_KEY};
 use crate::format::Reading;
+use crate::model::limits::COLUMNS;
 use crate::model::{Cell, Class, Column, Fault, Field, Image, Shape, SharedRow, Step, Type, Zone, time};
 use crate::rules::{Expression, Unevaluable};
 use crate::target::{Alteration, Capabilities};
 
 const MAX_REMEMBERED: usize = 256;
+const MAX_REMEMBERED_FIELDS: usize = 10 * COLUMNS;
 
 /// An error is the table's.
 type Result<T> = std::result::Result<T, Box<Fault>>;
@@ -23,7 +27,7 @@ pub struct Bindings {
     target: Capabilities,
     known: Vec<Binding>,
     /// The fields that have no column, under the names that they would have there.
-    pub unknown: Vec<Field>,
+    pub unknown: IndexMap<String, Field>,
 }
 
 #[derive(Clone)]
@@ -71,13 +75,18 @@ impl Bindings {
             same_types,
             target: target.clone(),
             known: Vec::new(),
-            unknown: Vec::new(),
+            unknown: IndexMap::new(),
         }
     }
 
     /// For when the table has more columns.
     pub fn forget(&mut self) {
         (self.known, self.unknown) = Default::default();
+    }
+
+    /// It has met more fields without a column than one record may have.
+    pub fn is_swamped(&self) -> bool {
+        self.unknown.len() > COLUMNS
     }
 
     /// The source's type for a column, in an image that has been bound.
@@ -166,7 +175,8 @@ impl Bindings {
         if let Some(index) = self.known.iter().rposition(|binding| Arc::ptr_eq(&binding.shape, shape)) {
             return index;
         }
-        if self.known.len() == MAX_REMEMBERED {
+        let remembered_fields: usize = self.known.iter().map(|binding| binding.places.len()).sum();
+        if self.known.len() == MAX_REMEMBERED || remembered_fields > MAX_REMEMBERED_FIELDS {
             self.known.clear();
         }
         let is_followed =
@@ -179,13 +189,17 @@ impl Bindings {
             fault: None,
             is_verbatim: false,
         };
+        let (columns, is_swamped) =
+            (names::Columns::of(&destination.table, self.target.max_name_bytes), self.is_swamped());
         for field in &shape.fields {
-            let place = self.place(field, &binding, destination).unwrap_or_else(|fault| {
+            let place = self.place(field, &columns, &binding, destination).unwrap_or_else(|fault| {
                 if fault.code == "no_column"
                     && let Some(name) = &fault.column
-                    && self.unknown.iter().all(|known| known.name != *name)
+                    && !is_swamped
                 {
-                    self.unknown.push(Field { name: name.clone(), kind: field.kind.clone() });
+                    self.unknown
+                        .entry(name.clone())
+                        .or_insert(Field { name: name.clone(), kind: field.kind.clone() });
                 }
                 binding.fault.get_or_insert(fault);
                 None
@@ -216,11 +230,17 @@ impl Bindings {
         self.known.len() - 1
     }
 
-    fn place(&self, field: &Field, so_far: &Binding, destination: &Destination) -> Result<Option<Place>> {
+    fn place(
+        &self,
+        field: &Field,
+        columns: &names::Columns,
+        so_far: &Binding,
+        destination: &Destination,
+    ) -> Result<Option<Place>> {
         let Destination { table, label, key, .. } = destination;
         let (name, is_kept) = self.renamed(&field.name).map_or((&*field.name, false), |name| (name, true));
         let refuse = |code, message: String| Err(Fault::of_table(code, message).in_column(name).into());
-        let index = match (names::column(table, name, self.target.max_name_bytes), &key.columns[..]) {
+        let index = match (columns.find(name), &key.columns[..]) {
             (Ok(index), _) => index,
             (_, [only]) if name.is_empty() => *only,
             _ if name == TABLE_IN_KEY || !is_kept => return Ok(None),
@@ -250,10 +270,7 @@ impl Bindings {
         let is_stored = is_kept
             && (!column.generated || key.columns.contains(&index))
             && !self.rules.settings.columns.compute.contains_key(&column.name);
-        let is_taken = |place: &Option<Place>| {
-            place.as_ref().is_some_and(|place| place.is_stored && place.column == index)
-        };
-        match (&field.kind, &column.kind, so_far.places.iter().position(is_taken)) {
+        match (&field.kind, &column.kind, so_far.fields[index]) {
             (.., Some(earlier)) if is_stored => {
                 let (other, own, column) = (&so_far.shape.fields[earlier].name, &field.name, &column.name);
                 refuse(

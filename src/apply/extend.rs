@@ -103,7 +103,7 @@ fn wishes(router: &Router, items: &[Item]) -> BTreeMap<usize, Wish> {
             }
             (Work::Faulty(fault, _), _) if fault.code == "no_column" => {
                 let added: Vec<_> =
-                    route.bindings.unknown.iter().filter(|field| field.kind.is_some()).cloned().collect();
+                    route.bindings.unknown.values().filter(|field| field.kind.is_some()).cloned().collect();
                 (!added.is_empty()).then(|| Wish { added, ..Wish::default() })
             }
             (Work::Edit(edit), Some(change)) if router.capabilities().widens => {

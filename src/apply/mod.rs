@@ -75,8 +75,8 @@ enum Round {
     /// The catalog may have changed, which could be the cause of any error, or of a value rounded unseen.
     Doubtful,
     Altered,
-    /// A collection has more fields.
-    Learnt,
+    /// A collection has more fields, which this many entries have shown.
+    Learnt(usize),
 }
 
 #[derive(Clone, Copy)]
@@ -148,7 +148,7 @@ impl Applier {
     pub async fn apply(
         &mut self,
         target: &mut dyn Target,
-        input: Input<'_>,
+        mut input: Input<'_>,
         scene: &Scene<'_>,
     ) -> Result<Report> {
         if scene.held.len() > TABLES {
@@ -159,7 +159,7 @@ impl Applier {
         for _ in 0..MOST_ROUNDS {
             is_fresh |= self.router.is_none();
             let mut router = self.take_router(target).await?;
-            let input = input.first((MOST_CELLS / router.most_fields()).max(1));
+            input = input.first((MOST_CELLS / router.most_fields()).max(1));
             match self.apply_with(&mut router, is_fresh, target, &input, scene).await? {
                 Round::Done(report) => {
                     self.recipes.publish(self.router.insert(router));
@@ -168,7 +168,7 @@ impl Applier {
                 Round::Doubtful if is_fresh => break,
                 Round::Doubtful => transaction::undo_all(target, scene).await?,
                 Round::Altered => {}
-                Round::Learnt => self.router = Some(router),
+                Round::Learnt(entries) => (self.router, input) = (Some(router), input.first(entries)),
             }
         }
         Err(Failure::Stale)
@@ -268,7 +268,7 @@ impl Applier {
             false => (Stack::new(router), Vec::new()),
         };
         if router.learn_fields() {
-            return Ok(Round::Learnt);
+            return Ok(Round::Learnt(items.len()));
         } else if self.rulebook.extends && scene.continues && extend::is_due(router, &items) {
             // DDL cannot be part of the open transaction, so the source transaction begins again after it.
             target.rollback().await?;

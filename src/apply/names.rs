@@ -1,5 +1,7 @@
 //! Finds the target's name for a source's name.
 
+use foldhash::HashMap;
+
 use super::Rulebook;
 use crate::model::{Fault, SourceTable, Table, TableName};
 use crate::target::{Capabilities, Target};
@@ -9,11 +11,25 @@ pub enum Miss {
     Ambiguous,
 }
 
-/// In a collection, `name` and `Name` are two fields.
-pub fn column(table: &Table, wanted: &str, max_bytes: usize) -> Result<usize, Miss> {
-    match table.is_open {
-        true => table.column(wanted).ok_or(Miss::Unknown),
-        false => find(table.columns.iter().map(|column| column.name.as_str()), wanted, max_bytes),
+/// A table's columns by name.
+pub struct Columns<'t> {
+    table: &'t Table,
+    exact: HashMap<&'t str, usize>,
+    max_bytes: usize,
+}
+
+impl<'t> Columns<'t> {
+    pub fn of(table: &'t Table, max_bytes: usize) -> Self {
+        Self { table, exact: table.columns.iter().map(|column| &*column.name).zip(0..).collect(), max_bytes }
+    }
+
+    /// In a collection, `name` and `Name` are two fields.
+    pub fn find(&self, wanted: &str) -> Result<usize, Miss> {
+        match self.exact.get(wanted) {
+            Some(index) => Ok(*index),
+            None if self.table.is_open => Err(Miss::Unknown),
+            None => find(self.table.columns.iter().map(|column| &*column.name), wanted, self.max_bytes),
+        }
     }
 }
 

@@ -18,7 +18,8 @@ use crate::target::{Result, Target};
 
 pub const EVERY_NEED: &[Need] = &[Need::Twin, Need::NoChildren, Need::FreeValue, Need::Parent, Need::Row];
 
-/// Either of its methods stops early where a table's key changes, since one batch tells rows apart in one way only.
+/// Either of its methods stops early where a table's key changes, since one batch tells rows apart in one way only,
+/// and where a collection has been shown a great many new fields, since each row is as wide as all of them.
 pub struct Preparer<'r> {
     router: &'r mut Router,
     target: &'r mut dyn Target,
@@ -202,7 +203,7 @@ impl<'r> Preparer<'r> {
         Ok(nowhere(Work::Faulty(fault.clone(), None)))
     }
 
-    /// `None` if the change needs another key than the batch has used for its table.
+    /// `None` where the batch must end.
     fn edit(
         &mut self,
         index: usize,
@@ -213,6 +214,11 @@ impl<'r> Preparer<'r> {
             return Some(work);
         }
         let destination = self.router.routes[index].destination;
+        if self.router.routes[index].bindings.is_swamped()
+            && self.router.destinations[destination].table.is_open
+        {
+            return None;
+        }
         let chosen_for = (index, change.key.as_ref().map(|key| Arc::as_ptr(&key.shape).addr()));
         if self.keys.get(&destination) != Some(&chosen_for) {
             let key = match self.router.key_for(index, Some(change)) {

@@ -12,6 +12,7 @@ mod json;
 mod likeness;
 mod literal;
 mod maxwell;
+mod memory;
 mod qlik;
 mod reading;
 mod trailer;
@@ -23,11 +24,16 @@ pub use avro::Registry;
 pub use connect::Encoding;
 pub use reading::Reading;
 
-use crate::model::limits::{COLUMNS, NAME_BYTES, RECORD_BYTES};
+use crate::model::limits::{COLUMNS, NAME_BYTES, RECORD_BYTES, SCHEMA_BYTES};
 use crate::model::{
-    Binary, Change, Class, Content, Failure, Fault, Image, Record, SourceTable, Stamp, Step, named_enum,
+    Binary, Change, Class, Content, Failure, Fault, Field, Image, Record, SourceTable, Stamp, Step,
+    named_enum,
 };
 use envelope::Envelopes;
+use memory::recall;
+
+/// How serde_json begins to say so.
+const TOO_DEEP: &str = "recursion limit";
 
 named_enum! {
     #[derive(Default)]
@@ -72,8 +78,8 @@ pub struct Decoding {
 
 pub struct Decoder {
     wire: Box<dyn Wire>,
-    format: Format,
-    wants_stamps: bool,
+    decoding: Decoding,
+    learnt_bytes: usize,
 }
 
 impl Decoding {
@@ -89,7 +95,7 @@ impl Decoding {
             Format::Maxwell => Box::new(Envelopes::<maxwell::Maxwell>::new(self)),
             Format::Canal => Box::new(Envelopes::<canal::Canal>::new(self)),
         };
-        Decoder { wire, format, wants_stamps }
+        Decoder { wire, decoding: self.clone(), learnt_bytes: 0 }
     }
 }
 
@@ -126,8 +132,13 @@ impl Decoder {
             let reason = format!("is larger than {} MiB", RECORD_BYTES >> 20);
             return Ok(Unreadable(reason).into_content("value", None));
         }
-        let allowed = allowance::of(record.whole_size());
+        if self.learnt_bytes > memory::MOST_BYTES {
+            *self = self.decoding.decoder();
+        }
+        let (allowed, Decoding { format, wants_stamps, .. }) =
+            (allowance::of(record.whole_size()), &self.decoding);
         let (first, spent) = allowance::within(allowed, || self.wire.read(record, more));
+        self.learnt_bytes += memory::take_noted();
         let mut first = first?;
         if spent > allowed {
             more.clear();
@@ -141,17 +152,12 @@ impl Decoder {
                 if let Some(other) = record
                     .whole_value()
                     .and_then(|value| likeness::of(&value))
-                    .filter(|other| *other != self.format)
+                    .filter(|other| other != format)
                 {
-                    fault.message +=
-                        &format!("; it looks like `{other}`, and `source.format` is `{}`", self.format);
+                    fault.message += &format!("; it looks like `{other}`, and `source.format` is `{format}`");
                 }
             }
-            Content::Change(change) if change.image().is_some_and(|image| image.cells.len() > COLUMNS) => {
-                more.clear();
-                return Ok(Unreadable::too_wide().into_content("value", None));
-            }
-            Content::Change(first) if self.wants_stamps => {
+            Content::Change(first) if *wants_stamps => {
                 for (row, change) in (0..).zip([first].into_iter().chain(more)) {
                     change.stamp.get_or_insert_with(|| Stamp::at(record, None, None)).origin.row = row;
                 }
@@ -197,7 +203,7 @@ impl From<serde_json::Error> for Unreadable {
         let what = match error.classify() {
             serde_json::error::Category::Eof => "is JSON that is cut off",
             _ if said.starts_with(&too_wide) => &too_wide,
-            _ if said.starts_with("recursion limit") => "is nested more than 128 deep",
+            _ if said.starts_with(TOO_DEEP) => "is nested more than 128 deep",
             serde_json::error::Category::Data => "is JSON of another shape than the format's",
             _ => "is not valid JSON",
         };
@@ -205,16 +211,29 @@ impl From<serde_json::Error> for Unreadable {
     }
 }
 
-/// Of an image's fields.
+/// Of the fields of a shape that is about to be remembered.
 fn check_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<(), Unreadable> {
     let mut seen = HashSet::new();
     for name in names {
-        if name.len() > NAME_BYTES {
+        memory::note(name.len() + size_of::<(Field, Encoding)>());
+        if seen.len() == COLUMNS {
+            return Err(Unreadable::too_wide());
+        } else if name.len() > NAME_BYTES {
             return Err(Unreadable(format!("names a field with more than {NAME_BYTES} bytes")));
         } else if !seen.insert(name) {
             return Err("has two fields of the same name".into());
         }
     }
+    Ok(())
+}
+
+/// Of a schema that is about to be parsed and remembered.
+fn check_schema(bytes: usize) -> Result<(), Unreadable> {
+    if bytes > SCHEMA_BYTES {
+        return Err(Unreadable(format!("has more than {} MiB of schema", SCHEMA_BYTES >> 20)));
+    }
+    // Its text, and what is made of that.
+    memory::note(4 * bytes);
     Ok(())
 }
 
@@ -247,21 +266,4 @@ fn source_table(
         }
     };
     recall(known, is_it, new).cloned()
-}
-
-/// Finds or makes an item in a bounded list that has the last one used at its end.
-fn recall<T>(
-    known: &mut Vec<T>,
-    is_it: impl Fn(&T) -> bool,
-    make: impl FnOnce() -> Result<T, Unreadable>,
-) -> Result<&mut T, Unreadable> {
-    const MOST: usize = 1024;
-    match known.iter().rposition(is_it) {
-        Some(index) => known[index..].rotate_left(1),
-        None => {
-            known.push(make()?);
-            known.drain(..known.len().saturating_sub(MOST));
-        }
-    }
-    Ok(known.last_mut().expect("just found or made"))
 }

@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use super::envelope::{Envelope, Result, Rows, millis, word};
 use super::json::{Members, Text};
 use super::recall;
+use crate::format::memory;
 use crate::model::{Cell, Change, Literals, Operation, Seat};
 
 #[derive(Default)]
@@ -47,6 +48,7 @@ impl Qlik {
         let learn = || {
             let opening = text.find(LAST).map(|at| &text[..at + LAST.len()]).ok_or("")?;
             serde_json::from_str::<Message>(&format!("{opening}null}}"))?;
+            memory::note(opening.len());
             Ok(opening.into())
         };
         let opening = recall(&mut self.openings, |opening| text.starts_with(&**opening), learn).ok()?;

@@ -69,6 +69,7 @@ impl<T> Trailers<T> {
                 pieces.push(Vec::new());
             }
         }
+        super::memory::note(text.len() + size_of_val(&*pieces));
         self.known.truncate(MOST - 1);
         self.known.insert(
             0,

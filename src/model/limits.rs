@@ -3,6 +3,8 @@
 pub const RECORD_BYTES: usize = 128 << 20;
 /// Escapes and base64 make a line longer than its record.
 pub const DUMP_LINE_BYTES: usize = 2 * RECORD_BYTES;
+/// Enough for a before and an after image of as many columns as there may be.
+pub const SCHEMA_BYTES: usize = 8 << 20;
 pub const COLUMNS: usize = 10_000;
 /// The zeros that an exponent or a scale adds to a number. A few bytes must not become a great many.
 pub const DECIMAL_ZEROS: usize = 1000;

@@ -1,5 +1,6 @@
 //! A target table as its catalog describes it.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use super::one_line;
@@ -80,11 +81,11 @@ impl Table {
         Self::new(TableName::bare(""), Vec::new(), Vec::new())
     }
 
-    /// If it is open, it has a column of this name from now on.
-    pub fn learn(&mut self, name: &str) {
-        if self.is_open && self.column(name).is_none() {
-            self.columns.push(Column::field(name));
-        }
+    /// If it is open, it has columns of these names from now on.
+    pub fn learn<'a>(&mut self, names: impl IntoIterator<Item = &'a String>) {
+        let mut known = HashSet::<_>::from_iter(self.columns.iter().map(|column| column.name.clone()));
+        let new = names.into_iter().filter(|name| self.is_open && known.insert((*name).clone()));
+        self.columns.extend(new.map(|name| Column::field(name)));
     }
 
     pub fn column(&self, name: &str) -> Option<usize> {

@@ -151,6 +151,7 @@ impl Builder<'_, '_> {
         };
         let node = Node { place, value };
         if anchor != 0 {
+            self.weight += node.extent().0;
             self.anchors.insert(anchor, node.clone());
         }
         Ok(Some(node))

@@ -55,6 +55,11 @@ fn a_record_past_a_limit_is_undecodable() {
             .to_string()
             .into()
     };
+    let nested = |opening: &str, core: &str| opening.repeat(130) + core + &"}".repeat(130);
+    let deep_schema =
+        format!(r#"{{"schema":{},"payload":{{}}}}"#, nested(r#"{"type":"array","items":"#, "null"));
+    let deep_document =
+        json!({"op": "c", "source": {"collection": "items"}, "after": nested(r#"{"a":"#, "1")});
     let mut cases = Vec::from_iter(FORMATS.map(|format| {
         (
             format,
@@ -68,6 +73,13 @@ fn a_record_past_a_limit_is_undecodable() {
         ("debezium", envelope("c", &"n".repeat(1025), "null", "{}").into(), "more than 1024 bytes"),
         ("flat", json!({"n".repeat(1025): 1}).to_string().into(), "more than 1024 bytes"),
         ("debezium", removing("a".to_owned() + &".a".repeat(200)), "more than 200 deep"),
+        (
+            "flat",
+            json!({"schema": {"type": "n".repeat(limits::SCHEMA_BYTES)}, "payload": {}}).to_string().into(),
+            "8 MiB of schema",
+        ),
+        ("flat", deep_schema.into(), "more than 128 deep"),
+        ("debezium", deep_document.to_string().into(), "more than 128 deep"),
         ("flat", swelling_bits.into(), "too many values"),
         ("canal", format!(r#"{{"data":[{}{{}}]}}"#, "{},".repeat(50_000)).into(), "too many values"),
     ]);
@@ -77,6 +89,48 @@ fn a_record_past_a_limit_is_undecodable() {
         };
         assert_says(&fault.message, &[cause]);
     }
+}
+
+#[test]
+fn an_avro_schema_has_the_same_limits() {
+    let cases = [
+        (vec!["n".repeat(1025)], "more than 1024 bytes"),
+        (vec!["n".into(); 2], "two fields of the same name"),
+        ((0..=limits::COLUMNS).map(|number| format!("c{number}")).collect(), "10000 columns"),
+        (vec!["n".repeat(limits::SCHEMA_BYTES)], "8 MiB of schema"),
+    ];
+    for (names, cause) in cases {
+        let fields = Vec::from_iter(names.iter().map(|name| json!({"name": name, "type": "null"})));
+        let registry =
+            Arc::new(OneSchema(json!({"type": "record", "name": "r", "fields": fields}).to_string()));
+        let decoding =
+            Decoding { format: Format::Flat, registry: Some(registry), binary: None, wants_stamps: false };
+        let content = decoding.decoder().decode(&record(vec![0, 0, 0, 0, 1])).unwrap();
+        let Content::Undecodable { fault, .. } = content else { panic!("it takes {cause}") };
+        assert_says(&fault.message, &[cause]);
+    }
+}
+
+#[test]
+fn a_decoder_does_not_keep_every_schema() {
+    let mut decoder =
+        Decoding { format: Format::Flat, registry: None, binary: None, wants_stamps: false }.decoder();
+    let padding = "n".repeat(1 << 20);
+    heap::within(50 << 20, || {
+        for number in 0..70 {
+            let value = format!(
+                r#"{{"schema":{{"type":"struct","name":"{number}{padding}"}},"payload":{{"id":1}}}}"#
+            );
+            assert!(matches!(decoder.decode(&record(value.into())).unwrap(), Content::Change(_)));
+        }
+    });
+}
+
+#[test]
+fn a_dumps_line_past_its_limit_is_refused() {
+    let task = Task::new(&Sqlite::new(), "");
+    std::fs::File::create(task.path("dump.jsonl")).unwrap().set_len(1 << 40).unwrap();
+    assert_says(&task.call("run --input dump.jsonl").exits(1).stderr, &["line 1", "longer than 256 MiB"]);
 }
 
 #[test]

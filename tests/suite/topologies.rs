@@ -124,6 +124,8 @@ fn a_topology_past_a_limit_is_refused_with_its_name() {
         (filter(format!("{}true{}", "[1].all(x, ".repeat(4), ")".repeat(4))), "nested 3 deep"),
         (filter(format!("v{}", "+1".repeat(200))), "chain of operators"),
         (format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(5000)), "over 32 MiB"),
+        (format!("a: &a {}\nb: &b [&c [{}]]", "x".repeat(100_000), "*a,".repeat(300)), "over 32 MiB"),
+        (format!("#{}", "x".repeat(4 << 20)), "larger than 4 MiB"),
         (format!("a: &a {0}{1}\nb: {0}*a{1}", "[".repeat(20), "]".repeat(20)), "32 levels"),
         (format!("tables:\n{}", keys(10_001)), "10000 keys"),
         (format!("tables:\n{}", keys(1000)), "tables.t99.store"),

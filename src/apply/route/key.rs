@@ -16,8 +16,9 @@ impl Router {
         let change = change.map(|change| route.view(change));
         let change = change.as_deref();
         let Destination { table, label, .. } = &self.destinations[route.destination];
+        let columns = names::Columns::of(table, self.listing.capabilities.max_name_bytes);
         let column = |name: &str| {
-            names::column(table, name, self.listing.capabilities.max_name_bytes).map_err(|_| {
+            columns.find(name).map_err(|_| {
                 let message =
                     format!("`{label}` has no column `{name}` for the key; add it, or name another `key`");
                 Box::new(Fault::of_table("no_column", message).in_column(name))

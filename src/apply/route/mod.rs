@@ -235,7 +235,7 @@ impl Router {
         for route in &self.routes {
             let destination = &mut self.destinations[route.destination];
             if destination.table.is_open && !route.bindings.unknown.is_empty() {
-                route.bindings.unknown.iter().for_each(|field| destination.table.learn(&field.name));
+                destination.table.learn(route.bindings.unknown.keys());
                 grown.push(route.destination);
             }
         }

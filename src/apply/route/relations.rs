@@ -26,11 +26,9 @@ impl Router {
         let table = &mut self.destinations[destination].table;
         let width = table.columns.len();
         let own_fields = settings.store.fields();
-        named()
-            .chain(referring)
-            .chain(&settings.key)
-            .chain(own_fields.iter().map(|field| &field.name))
-            .for_each(|name| table.learn(name));
+        table.learn(
+            named().chain(referring).chain(&settings.key).chain(own_fields.iter().map(|field| &field.name)),
+        );
         if table.columns.len() > width {
             self.grown.push(destination);
             self.routes.iter_mut().for_each(|route| route.bindings.forget());
@@ -52,7 +50,7 @@ impl Router {
         for (name, reference) in &settings.references {
             let other = self.describe(target, &self.listing.named(&reference.table)).await?;
             match other.and_then(|mut other| {
-                reference.to.iter().for_each(|name| Arc::make_mut(&mut other).learn(name));
+                Arc::make_mut(&mut other).learn(&reference.to);
                 Link::new(Some(name.clone()), &table, &reference.columns, other, &reference.to)
             }) {
                 Some(link) => parents.push(link),
@@ -95,7 +93,8 @@ impl Router {
                 "`{}` lacks the columns of `store: {}`; add them with `{ddl}`",
                 found.label, settings.store
             );
-            (route.fault, route.bindings.unknown) = (Some(Fault::of_table("no_column", message)), lacking);
+            route.fault = Some(Fault::of_table("no_column", message));
+            route.bindings.unknown = lacking.into_iter().map(|field| (field.name.clone(), field)).collect();
         }
         route.stack_key = rules.policy().stack_key.iter().filter_map(|name| table.column(name)).collect();
         (found.parents, found.children, found.ancestors) = (parents, children, ancestors);

@@ -25,7 +25,8 @@ type Opened = Result<(Arc<Plan>, Bytes), Unreadable>;
 
 pub struct Plans {
     registry: Option<Arc<dyn Registry>>,
-    known: HashMap<u32, Arc<Plan>>,
+    /// An error continues "the schema, which ...".
+    known: HashMap<u32, Result<Arc<Plan>, String>>,
 }
 
 impl Plans {
@@ -39,18 +40,22 @@ impl Plans {
             return Ok(None);
         }
         let mut data = bytes.slice(1..);
+        let named = |id, plan: Result<_, String>| {
+            plan.map_err(|why| Unreadable(format!("names the schema {id}, which {why}")))
+        };
         let plan = match (data.try_get_u32(), &self.registry) {
-            (Ok(id), _) if let Some(plan) = self.known.get(&id) => Ok(plan.clone()),
+            (Ok(id), _) if let Some(plan) = self.known.get(&id) => named(id, plan.clone()),
             (Err(_), _) => Err("starts with a zero byte, as Avro does, and is too short to be that".into()),
             (_, None) => {
                 Err("starts with a zero byte, as Avro does, and the topology has no `source.schema_registry`"
                     .into())
             }
-            (Ok(id), Some(registry)) => registry
-                .schemas(id)?
-                .and_then(|schemas| Plan::new(&schemas))
-                .map(|plan| self.known.entry(id).or_insert(plan.into()).clone())
-                .map_err(|why| Unreadable(format!("names the schema {id}, which {why}"))),
+            (Ok(id), Some(registry)) => {
+                let plan = |schemas: Arc<[String]>| {
+                    self.known.entry(id).or_insert(Plan::new(&schemas).map(Arc::new)).clone()
+                };
+                named(id, registry.schemas(id)?.and_then(plan))
+            }
         };
         Ok(Some(plan.map(|plan| (plan, data))))
     }

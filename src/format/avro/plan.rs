@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::format::connect::{Declaration, Encoding, MICRO, MILLI, NANO};
+use crate::format::{check_names, check_schema};
 use crate::model::{Cell, Field, Notation, Shape, Type};
 
 pub struct Plan {
@@ -48,10 +49,12 @@ struct Planner {
 impl Plan {
     /// The last schema is the one to read. The error continues "the schema, which ...".
     pub fn new(schemas: &[String]) -> Result<Self, String> {
-        let field = |text: &String| {
-            serde_json::from_str(text).map(|schema: Value| json!({"name": "", "type": schema}))
+        check_schema(schemas.iter().map(String::len).sum()).map_err(|unreadable| unreadable.0)?;
+        let field = |(index, text): (usize, &String)| {
+            serde_json::from_str(text).map(|schema: Value| json!({"name": index.to_string(), "type": schema}))
         };
-        let fields = schemas.iter().map(field).collect::<Result<Vec<_>, _>>().or(Err("is not JSON"))?;
+        let fields =
+            schemas.iter().enumerate().map(field).collect::<Result<Vec<_>, _>>().or(Err("is not JSON"))?;
         // As fields of one record, later schemas can use the types of earlier ones.
         let all = json!({"type": "record", "name": "sluicegate_all", "fields": fields});
         let parsed = Schema::parse(lenient(&all)).map_err(|error| format!("is not valid Avro: {error}"))?;
@@ -112,6 +115,8 @@ impl Planner {
                     others: Cell::Absent,
                     notation: Notation::Connect,
                 };
+                check_names(shape.fields.iter().map(|field| &*field.name))
+                    .map_err(|unreadable| unreadable.0)?;
                 Node::Record { shape: shape.into(), fields, encoding }
             }
             _ => scalar(schema, raw)?,

@@ -1,8 +1,11 @@
 //! How Debezium puts a value into JSON or Avro, and the way back.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytestring::ByteString;
+use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -61,7 +64,7 @@ pub enum Encoding {
     IsoLocal(Type),
     Array(Box<Encoding>),
     /// A nested record, which becomes JSON.
-    Record(Vec<(String, Encoding)>),
+    Record(Arc<HashMap<String, Encoding>>),
 }
 
 impl Encoding {
@@ -116,7 +119,7 @@ impl Encoding {
                 let member = |member: &Declaration| {
                     Ok((member.field.clone().unwrap_or_default(), Self::declared(member)?))
                 };
-                Self::Record(field.fields.iter().map(member).collect::<Result<_, Unreadable>>()?)
+                Self::Record(Arc::new(field.fields.iter().map(member).collect::<Result<_, Unreadable>>()?))
             }
             (_, "struct" | "map") => Self::Plain(Type::Json { parsed: false }),
             (_, "array") => {
@@ -273,12 +276,11 @@ fn base64(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(text).ok()
 }
 
-fn record(text: &ByteString, encodings: &[(String, Encoding)]) -> Option<Cell> {
+fn record(text: &ByteString, encodings: &HashMap<String, Encoding>) -> Option<Cell> {
     let json::Members(members) = serde_json::from_str(text).ok()?;
     Some(json::object(members.iter().map(|(name, value)| {
-        let (cell, encoding) =
-            (json::cell(text, value), encodings.iter().find(|(known, _)| *known == name.0));
-        (&*name.0, encoding.iter().fold(cell, |cell, (_, encoding)| encoding.decode_value(cell)))
+        let (cell, encoding) = (json::cell(text, value), encodings.get(&*name.0));
+        (&*name.0, encoding.iter().fold(cell, |cell, encoding| encoding.decode_value(cell)))
     })))
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Encoding, placeholder};
 use crate::format::json::{self, Members};
-use crate::format::{Unreadable, check_names, recall};
+use crate::format::{Unreadable, check_names, check_schema, recall};
 use crate::model::{Cell, Field, Image, Notation, Shape};
 
 /// A schema or one of its fields, as the converter writes it. A field's default is never used:
@@ -45,6 +45,7 @@ impl Schema {
     }
 
     pub fn parse(text: &str) -> Result<Self, Unreadable> {
+        check_schema(text.len())?;
         let Some(root) = serde_json::from_str::<Option<Declaration>>(text)? else {
             return Ok(Self::default());
         };

@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde::Deserialize;
 
 use crate::format::json::{self, List};
-use crate::format::{Unreadable, allowance, check_names, recall};
+use crate::format::{TOO_DEEP, Unreadable, allowance, check_names, recall};
 use crate::model::document::{self, Patch, PatchAction};
 use crate::model::limits::PATH_STEPS;
 use crate::model::{Cell, Field, Image, Notation, Operation, Shape};
@@ -69,7 +69,7 @@ impl Documents {
 pub fn key(sent: &Image) -> Option<Image> {
     static SHAPE: LazyLock<Arc<Shape>> = LazyLock::new(|| shape([&ID.to_owned()], Cell::Absent));
     let id = sent.cells[sent.shape.fields.iter().position(|field| field.name == "id")?].as_str()?;
-    Some(Image { shape: SHAPE.clone(), cells: [cell(parse(id)?)].into() })
+    Some(Image { shape: SHAPE.clone(), cells: [cell(parse(id).ok()??)].into() })
 }
 
 fn shape<'a>(names: impl IntoIterator<Item = &'a String>, others: Cell) -> Arc<Shape> {
@@ -85,22 +85,24 @@ fn cell(value: Bson) -> Cell {
     if value == Bson::Null { Cell::Null } else { Cell::Bson(value.into()) }
 }
 
-fn parse(text: &str) -> Option<Bson> {
+/// `None` for JSON that is not extended JSON.
+fn parse(text: &str) -> serde_json::Result<Option<Bson>> {
     // Debezium writes doubles that are not finite as bare words, which JSON does not have.
     static TOKEN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)"#).expect("a pattern"));
     let wrap = |token: &Captures| {
         token.get(1).map_or(token[0].into(), |word| format!(r#"{{"$numberDouble":"{}"}}"#, word.as_str()))
     };
-    document::from_json(
-        serde_json::from_str(text).or_else(|_| serde_json::from_str(&TOKEN.replace_all(text, wrap))).ok()?,
-    )
+    serde_json::from_str(text)
+        .or_else(|_| serde_json::from_str(&TOKEN.replace_all(text, wrap)))
+        .map(document::from_json)
 }
 
 fn members(text: &str) -> Result<Document, Unreadable> {
     allowance::pay(json::count_values(text) * size_of::<Bson>())?;
     match parse(text) {
-        Some(Bson::Document(members)) => Ok(members),
+        Ok(Some(Bson::Document(members))) => Ok(members),
+        Err(error) if error.to_string().starts_with(TOO_DEEP) => Err(error.into()),
         _ => Err("has a document that is not extended JSON".into()),
     }
 }

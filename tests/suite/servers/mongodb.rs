@@ -2,6 +2,7 @@
 
 use bson::doc;
 use serde_json::{Value, json};
+use sluicegate::model::limits::COLUMNS;
 
 use super::support::mongodb::{MongoDb, text};
 use super::support::share_machine;
@@ -78,6 +79,17 @@ fn documents_with_ever_new_fields_all_arrive() {
     Task::new(&database, EXTEND).run_dump(&records).exits(0);
     let documents = database.documents("people");
     assert!(documents.len() == 2500 && documents.iter().all(|document| document.len() == 2));
+}
+
+#[test]
+fn so_do_documents_with_as_many_new_fields_as_they_may_have() {
+    let (_machine, database) = (share_machine(), MongoDb::new());
+    let document = |id: i32| {
+        let fields = (1..COLUMNS).map(|number| (format!("f{id}_{number}"), id));
+        whole("c", Value::from_iter(fields.chain([("_id".into(), id)])))
+    };
+    Task::new(&database, EXTEND).run_dump(&Vec::from_iter((0..20).map(document))).exits(0);
+    assert_eq!(Vec::from_iter(database.documents("people").iter().map(bson::Document::len)), [COLUMNS; 20]);
 }
 
 #[test]
