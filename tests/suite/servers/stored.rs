@@ -4,6 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use base64::prelude::*;
+use bson::spec::BinarySubtype;
+use bson::{Bson, Document, doc};
+use rusqlite::types::Value as Stored;
 use serde_json::{Value, json};
 
 use super::support::mongodb::MongoDb;
@@ -21,7 +24,7 @@ const TABLES: &str = "CREATE TABLE items (id integer PRIMARY KEY, v varchar(3), 
     CREATE TABLE children (id integer PRIMARY KEY, parent int REFERENCES items); CREATE TABLE notes (id integer PRIMARY KEY)";
 const TOPICS: [&str; 4] = ["changes", "dlq", "dlq.opaque", "control"];
 
-fn task(database: &Sqlite, name: Option<&str>) -> Task {
+fn task(database: &dyn Database, name: Option<&str>) -> Task {
     let mut task = Task::new(database, "");
     task.name = name.map_or(task.name, String::from);
     let errors = "{ wait: 36500d, stack: { keep: 36500d }, file: { directory: ., name: errors.csv } }";
@@ -123,11 +126,45 @@ fn ledgers() -> String {
         .concat()
 }
 
-fn open(folder: &Path) {
+/// The ledger on the other targets, with its values as those hold them.
+fn copies(definitions: &str, original: &Sqlite) -> [Box<dyn Database>; 3] {
+    let (mut postgres, mut mysql, mongodb) = (Postgres::new(), MySql::new(MYSQL), MongoDb::new());
+    mysql.execute("SET sql_mode = 'NO_BACKSLASH_ESCAPES'");
+    for line in definitions.lines() {
+        match line.strip_prefix("db.runCommand(").and_then(|line| line.strip_suffix(");")) {
+            Some(command) => _ = mongodb.run(serde_json::from_str(command).unwrap()),
+            None if line.contains('`') => mysql.execute(line),
+            None => postgres.execute(line),
+        }
+    }
+    for line in original.dump().lines().filter(|line| line.starts_with("INSERT INTO sluicegate_")) {
+        mysql.execute(line);
+        postgres.execute(&line.replace(", X'", r", '\x"));
+    }
+    for table in original
+        .query("SELECT name FROM sqlite_schema WHERE type = 'table' AND name LIKE 'sluicegate_%'")
+        .concat()
+    {
+        let mut statement = original.connection.prepare(&format!("SELECT * FROM {table}")).unwrap();
+        let names = Vec::from_iter(statement.column_names().into_iter().map(String::from));
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next().unwrap() {
+            let value = |name: &str| match row.get_unwrap(name) {
+                Stored::Integer(number) => Bson::Int64(number),
+                Stored::Text(text) => Bson::String(text),
+                Stored::Blob(bytes) => bson::Binary { subtype: BinarySubtype::Generic, bytes }.into(),
+                _ => Bson::Null,
+            };
+            let document = Document::from_iter(names.iter().map(|name| (name.clone(), value(name))));
+            mongodb.run(doc! { "insert": &table, "documents": [document] });
+        }
+    }
+    [Box::new(postgres), Box::new(mysql), Box::new(mongodb)]
+}
+
+fn open(folder: &Path, broker: &OwnServer) {
     let (read, database) = (|name| fs::read_to_string(folder.join(name)).unwrap(), Sqlite::new());
     database.execute(&read("target.sql"));
-    // The topics are made anew, and get other ids.
-    database.execute("UPDATE sluicegate_cursors SET topic_id = ''");
     let task = task(&database, Some(&database.query("SELECT task FROM sluicegate_tasks")[0][0]));
     task.write("errors.csv", read("errors.csv"));
     TOPICS.iter().for_each(|topic| kafka::create_topic(&format!("{}.{topic}", task.name), 1, &[]));
@@ -143,7 +180,18 @@ fn open(folder: &Path) {
     };
     kafka::send(&kafka::producer(), read("topics.jsonl").lines().map(record));
 
+    // The topic is made anew and has another id, which the ledger spells in the standard alphabet of base64.
+    let metadata =
+        fs::read_to_string(broker.path(&format!("data/{}.changes-0/partition.metadata", task.name))).unwrap();
+    let id = metadata.split_whitespace().last().unwrap().replace('-', "+").replace('_', "/");
+    database.execute(&format!("UPDATE sluicegate_cursors SET topic_id = '{id}'"));
+
     let stored = states(&task);
+    for copy in copies(&read("ledgers.txt"), &database) {
+        let there = self::task(&*copy, Some(&task.name));
+        assert_eq!(states(&there), stored, "{}", copy.url());
+        assert_eq!(there.status()["partitions"], task.status()["partitions"]);
+    }
     assert_eq!(
         Vec::from_iter(stored.iter().map(|(offset, state, _)| format!("{offset} {state}"))),
         [
@@ -198,7 +246,7 @@ fn what_this_and_each_earlier_version_has_stored_opens() {
     );
 
     // The topics' names are stored too, so they need a broker that does not have them.
-    let _broker = OwnServer::kafka();
+    let (broker, ..) = OwnServer::kafka();
     folders.extend((own == scratch.path()).then_some(own));
-    folders.iter().for_each(|folder| open(folder));
+    folders.iter().for_each(|folder| open(folder, &broker));
 }

@@ -77,7 +77,7 @@ impl OwnServer {
         ADDRESSES.with_borrow_mut(|addresses| addresses.insert(self.variable(), address));
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
