@@ -32,8 +32,7 @@ impl Isolator<'_, '_> {
     pub(super) async fn update_ahead(&mut self, plan: &Plan) -> Result<Option<Ahead>> {
         let (job, mut ahead) = (self.job, None);
         for (index, destination) in job.destinations.iter().enumerate() {
-            let is_due = self.wary[index][Look::Keys] && !self.wary[index][Look::Checks];
-            if !(is_due && job.hides_order[index] && has_exact_key(destination)) {
+            if !(self.wary[index][Look::Keys] && job.hides_order[index] && has_exact_key(destination)) {
                 continue;
             }
             let Some((find, set, nets)) = updates(plan, index, job.destinations) else { continue };

@@ -5,6 +5,7 @@
 use super::books::{Books, Mark, UNKNOWN_ERROR};
 use super::fold::{Findings, fold};
 use super::job::{Job, Purpose};
+use super::plan::Plan;
 use super::transaction::{ROWS_AFFECTED, Transaction};
 use crate::apply::wariness::{ByLook, Look};
 use crate::model::{Class, Failure, Fault, Need, Step};
@@ -152,24 +153,35 @@ impl<'a, 't> Isolator<'a, 't> {
         self.needs(self.job.route(item).destination, look);
     }
 
+    fn fold_from(&mut self, mark: Mark, end: usize, blame: &mut Blame) -> Plan {
+        self.books.undo(mark);
+        let plan = fold(self.job, end, &self.findings, &mut self.books);
+        blame.items.clone_from(&plan.involved);
+        plan
+    }
+
     /// A refusal leaves an attempt open.
     async fn attempt(&mut self, mut end: usize, mark: Mark, blame: &mut Blame) -> Result<()> {
-        let mut plan = fold(self.job, end, &self.findings, &mut self.books);
-        if plan.involved.is_empty() {
-            return Ok(());
+        blame.items = self.unchecked(end);
+        let is_open = blame.items.len() > 1;
+        if is_open {
+            self.transaction.begin_attempt().await?;
+            self.screen_checks(&blame.items).await?;
         }
-        self.transaction.begin_attempt().await?;
-        blame.items = plan.involved.clone();
+        let mut plan = self.fold_from(mark, end, blame);
+        match (plan.involved.is_empty(), is_open) {
+            (true, false) => return Ok(()),
+            (false, false) => self.transaction.begin_attempt().await?,
+            (_, true) => {}
+        }
         let may_go_ahead = plan.involved.len() > 1 && !self.has_been_refused && !self.was_hasty;
         let ahead = if may_go_ahead { self.update_ahead(&plan).await? } else { None };
-        let mut is_outdated = ahead.is_some();
-        if is_outdated {
+        if ahead.is_some() {
             end = self.books.next();
+            plan = self.fold_from(mark, end, blame);
         }
-        while std::mem::take(&mut is_outdated) || !self.passes_screens(&plan).await? {
-            self.books.undo(mark);
-            plan = fold(self.job, end, &self.findings, &mut self.books);
-            blame.items = plan.involved.clone();
+        while !self.passes_screens(&plan).await? {
+            plan = self.fold_from(mark, end, blame);
         }
         if let Some(ahead) = ahead {
             let Some(written) = ahead.take_from(&mut plan) else {

@@ -1,5 +1,5 @@
-//! What is asked of the target before a plan is written. Each answer that matters goes into the findings, and the
-//! stretch is folded anew.
+//! What is asked of the target before a stretch is written. Each answer that matters goes into the findings, and
+//! a plan that was made without it is folded anew.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,7 @@ use super::job::Purpose;
 use super::links;
 use super::plan::{self, Net, Plan};
 use super::wariness::Look;
+use crate::model::Fault;
 use crate::target::{Constraints, Result};
 
 impl Isolator<'_, '_> {
@@ -19,8 +20,7 @@ impl Isolator<'_, '_> {
                 && (self.doubts(plan, net) || !net.write_tests_guess(&self.job.destinations[net.destination]))
         });
         Ok(self.guesses_hold(doubted.collect()).await?
-            && self.constraints_hold(plan, Constraints::Checks).await?
-            && self.constraints_hold(plan, Constraints::Uniques).await?
+            && self.values_are_free(plan).await?
             && self.order_is_free(plan).await?
             && self.parents_exist(plan).await?)
     }
@@ -46,55 +46,75 @@ impl Isolator<'_, '_> {
         Ok(all_hold)
     }
 
-    /// Rejects, with no write, the rows that the target is sure to refuse.
-    async fn constraints_hold(&mut self, plan: &Plan, constraints: Constraints) -> Result<bool> {
-        let (job, look) =
-            (self.job, if constraints == Constraints::Checks { Look::Checks } else { Look::Uniques });
-        if plan.involved.len() == 1 || !self.wary.iter().any(|wary| wary[look]) {
+    /// The items before `end` whose rows are yet to be held against their tables' CHECKs.
+    pub(super) fn unchecked(&self, end: usize) -> Vec<usize> {
+        let is_due = |item: &usize| {
+            self.wary[self.job.route(*item).destination][Look::Checks]
+                && !self.screened[*item][Look::Checks]
+                && self.job.items[*item]
+                    .edit()
+                    .is_some_and(|edit| edit.fault.is_none() && !edit.operation.removes())
+        };
+        let is_any_wary = self.wary.iter().any(|wary| wary[Look::Checks]);
+        if is_any_wary { (self.books.next()..end).filter(is_due).collect() } else { Vec::new() }
+    }
+
+    /// A CHECK reads nothing but its own row, so this needs no plan.
+    pub(super) async fn screen_checks(&mut self, items: &[usize]) -> Result<()> {
+        for (item, fault) in self.breaches(items, Constraints::Checks).await? {
+            self.findings.breaches.entry(item).or_insert(fault);
+            self.needs(self.job.route(item).destination, Look::Checks);
+        }
+        items.iter().for_each(|item| self.screened[*item][Look::Checks] = true);
+        Ok(())
+    }
+
+    /// Rejects, with no write, the new rows whose unique values are taken.
+    async fn values_are_free(&mut self, plan: &Plan) -> Result<bool> {
+        let (job, look) = (self.job, Look::Uniques);
+        // A value that is taken stays so while nothing is updated or deleted, and no trigger runs.
+        let only_adds = || {
+            plan.frees.is_empty()
+                && plan.nets.iter().all(|net| job.destinations[net.destination].table.is_predictable)
+        };
+        if plan.involved.len() == 1 || !self.wary.iter().any(|wary| wary[look]) || !only_adds() {
             return Ok(true);
         }
-        // A value that is taken stays so while nothing is updated or deleted, and no trigger runs.
-        let only_adds = plan.frees.is_empty()
-            && plan.nets.iter().all(|net| job.destinations[net.destination].table.is_predictable);
-        let mut groups = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        for net in plan
-            .nets
-            .iter()
-            .filter(|net| self.wary[net.destination][look] && net.row.is_some() && net.round == 0)
-        {
-            let is_due = !self.screened[net.item][look] && (only_adds || look == Look::Checks);
-            if let Some(edit) = job.items[net.item].edit().filter(|edit| is_due && !edit.operation.removes())
-            {
-                let (nets, rows) = groups.entry(net.destination).or_default();
-                nets.push(net);
-                rows.push(&*edit.row);
-            }
-        }
-        let mut breaches = Vec::new();
-        for (destination, (nets, rows)) in &groups {
-            let found = self
-                .transaction
-                .target
-                .breaches(&job.destinations[*destination].table, constraints, rows)
-                .await?;
-            breaches.extend(found.into_iter().map(|(index, fault)| (nets[index], fault)));
-        }
+        let is_due = |net: &&Net| {
+            self.wary[net.destination][look]
+                && net.row.is_some()
+                && net.round == 0
+                && !self.screened[net.item][look]
+        };
+        let items = Vec::from_iter(plan.nets.iter().filter(is_due).map(|net| net.item));
+        let breaches = self.breaches(&items, Constraints::Uniques).await?;
         // A conflict is found before a constraint is. And any row that is taken for new could be one that frees a value.
-        let mut unconfirmed = Vec::from_iter(breaches.iter().map(|(net, _)| *net));
-        if look == Look::Uniques && !breaches.is_empty() {
-            unconfirmed = plan.nets.iter().collect();
-        }
-        let unconfirmed =
-            unconfirmed.into_iter().filter(|net| net.guess.is_some() && !self.doubts(plan, net));
-        if !self.guesses_hold(unconfirmed.collect()).await? {
+        let unconfirmed = plan.nets.iter().filter(|net| net.guess.is_some() && !self.doubts(plan, net));
+        if !breaches.is_empty() && !self.guesses_hold(unconfirmed.collect()).await? {
             return Ok(false);
         }
-        groups.values().flat_map(|(nets, _)| nets).for_each(|net| self.screened[net.item][look] = true);
-        let all_hold = breaches.is_empty();
-        for (net, fault) in breaches.into_iter().rev() {
-            self.refuse(net.item, fault, look);
+        items.iter().for_each(|item| self.screened[*item][look] = true);
+        let are_free = breaches.is_empty();
+        breaches.into_iter().rev().for_each(|(item, fault)| self.refuse(item, fault, look));
+        Ok(are_free)
+    }
+
+    /// Those of the items whose rows the target is sure to refuse, in one look for each table.
+    async fn breaches(
+        &mut self,
+        items: &[usize],
+        constraints: Constraints,
+    ) -> Result<Vec<(usize, Box<Fault>)>> {
+        let (job, mut items, mut breaches) = (self.job, items.to_vec(), Vec::new());
+        items.retain(|item| job.items[*item].edit().is_some_and(|edit| !edit.operation.removes()));
+        items.sort_by_key(|item| job.route(*item).destination);
+        for run in items.chunk_by(|a, b| job.route(*a).destination == job.route(*b).destination) {
+            let rows = Vec::from_iter(run.iter().filter_map(|item| Some(&*job.items[*item].edit()?.row)));
+            let found =
+                self.transaction.target.breaches(&job.destination(run[0]).table, constraints, &rows).await?;
+            breaches.extend(found.into_iter().map(|(index, fault)| (run[index], fault)));
         }
-        Ok(all_hold)
+        Ok(breaches)
     }
 
     async fn parents_exist(&mut self, plan: &Plan) -> Result<bool> {

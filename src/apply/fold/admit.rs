@@ -155,6 +155,7 @@ impl<'a> Fold<'a, '_> {
                 && edit.fault.is_none()
                 && !edit.lacks_cells()
                 && !self.findings.refused.contains_key(&item)
+                && !self.findings.breaches.contains_key(&item)
         };
         let needs_its_row =
             |index: &usize| self.books.stack.exceptions[*index].edit.as_ref().is_some_and(Edit::lacks_cells);

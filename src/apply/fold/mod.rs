@@ -21,6 +21,8 @@ use crate::model::{Class, Fault, Step};
 pub struct Findings {
     /// Items that it has refused.
     pub refused: HashMap<usize, Box<Fault>>,
+    /// Items whose rows break a CHECK. A conflict comes before that, as it does in the target.
+    pub breaches: HashMap<usize, Box<Fault>>,
     /// The deletes of key changes that are to share the fault of their inserts.
     pub of_twin: HashMap<usize, Box<Fault>>,
     /// Items that must be written by themselves.

@@ -91,6 +91,7 @@ impl<'a> Fold<'a, '_> {
         }
         let lacks = edit.unchanged_column().filter(|_| effect == Effect::Insert);
         let must_log = lacks.is_some() || edit.if_missing == IfMissing::NoKey;
+        let mut resolved = None;
         if let Some(class) = conflict.filter(|_| !is_repeat || must_log) {
             let fault = conflict_fault(class, edit, key.columns.is_empty());
             let mut decision = self.books.decide(&fault);
@@ -109,13 +110,7 @@ impl<'a> Fold<'a, '_> {
                 self.books.reject(fault, decision, Some(subject));
                 return Ok(());
             }
-            if decision.action == Action::Allow {
-                self.plan.nets[net].is_sealed = true;
-                (net, effect) = (self.plan.add(Net::appended(route.destination)), Effect::Insert);
-            }
-            if policy.mode != Mode::Merge {
-                self.books.rule(fault, decision);
-            }
+            resolved = Some((fault, decision));
         } else if let Some(column) = lacks {
             let name = &destination.table.columns[column].name;
             let message = format!(
@@ -126,6 +121,19 @@ impl<'a> Fold<'a, '_> {
                 Some(subject),
             );
             return Ok(());
+        }
+        if let (Some(breach), Effect::Insert | Effect::Update) = (self.findings.breaches.get(&item), effect) {
+            self.reject(breach.clone(), Some(subject));
+            return Ok(());
+        }
+        if let Some((fault, decision)) = resolved {
+            if decision.action == Action::Allow {
+                self.plan.nets[net].is_sealed = true;
+                (net, effect) = (self.plan.add(Net::appended(route.destination)), Effect::Insert);
+            }
+            if policy.mode != Mode::Merge {
+                self.books.rule(fault, decision);
+            }
         }
         self.books.accept(&subject.met);
         if effect == Effect::Nothing && edit.if_missing == IfMissing::Filtered {

@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use async_trait::async_trait;
 use sluicegate::model::*;
 use sluicegate::target::{
-    Alteration, Capabilities, Connector, Find, Query, Result, Rows, Target, Undone, Write,
+    Alteration, Capabilities, Connector, Constraints, Find, Query, Result, Rows, Target, Undone, Write,
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::database::{Database, TextRow};
 use super::table::TableSpec;
+use crate::support::table::ColumnSpec;
 
 type Tables = BTreeMap<String, Stored>;
 
@@ -114,6 +115,10 @@ fn kind(spelled: &str) -> Type {
     }
 }
 
+fn refusal(code: &str) -> Fault {
+    Fault::new(Class::Data, Step::Write, code, code)
+}
+
 fn agree(a: &[Cell], b: &[Cell], columns: &[usize]) -> bool {
     columns.iter().all(|column| a[*column] == b[*column])
 }
@@ -170,14 +175,20 @@ impl Stored {
         Ok(affected)
     }
 
-    fn check(&self, index: usize) -> std::result::Result<(), Box<Fault>> {
-        let (row, refusal) = (&self.rows[index], |code| Fault::new(Class::Data, Step::Write, code, code));
-        for (column, value) in self.spec.iter().flat_map(|spec| &spec.columns).zip(row) {
-            if (column.has("not-null") && !value.is_value())
+    /// Only of the cells that are given.
+    fn breach(&self, row: &[Cell]) -> Option<Box<Fault>> {
+        let breaks = |(column, value): &(&ColumnSpec, &Cell)| {
+            (column.has("not-null") && value.is_given() && !value.is_value())
                 || (column.has("positive") && value.as_int().is_some_and(|n| n <= 0))
-            {
-                return Err(refusal("invalid").in_column(&column.name).into());
-            }
+        };
+        let (column, _) = self.spec.iter().flat_map(|spec| &spec.columns).zip(row).find(breaks)?;
+        Some(refusal("invalid").in_column(&column.name).into())
+    }
+
+    fn check(&self, index: usize) -> std::result::Result<(), Box<Fault>> {
+        let row = &self.rows[index];
+        if let Some(breach) = self.breach(row) {
+            return Err(breach);
         }
         let keys = self.table.uniques.iter().map(|unique| &unique.columns).chain([&self.table.primary_key]);
         for key in keys.filter(|key| !key.is_empty() && key.iter().all(|column| row[*column].is_value())) {
@@ -323,6 +334,21 @@ impl Target for Session {
             others.any(|other| collides(other) && (key.is_empty() || !agree(other, row, key)))
         };
         Ok((0..rows.len()).filter(is_suspect).collect())
+    }
+
+    async fn breaches(
+        &mut self,
+        table: &Table,
+        constraints: Constraints,
+        rows: &[&[Cell]],
+    ) -> Result<Vec<(usize, Box<Fault>)>> {
+        let screened = rows.iter().enumerate().filter(|_| constraints == Constraints::Checks);
+        let name = &table.name.name;
+        Ok(self
+            .with(|tables| {
+                screened.filter_map(|(index, row)| Some((index, tables[name].breach(row)?))).collect()
+            })
+            .await)
     }
 
     async fn write(&mut self, table: &Table, write: &Write<'_>) -> Result<u64> {
