@@ -1,4 +1,4 @@
-//! MySQL and MariaDB: lists of rows in statements that are split by bytes.
+//! MySQL and MariaDB: lists of rows in statements that are split by bytes, several to a round trip.
 
 mod address;
 mod catalog;
@@ -44,30 +44,32 @@ impl MySql {
         }
     }
 
-    async fn execute(&mut self, table: &Table, mut statements: Statements<'_>) -> Result<u64> {
-        let (mut affected, mut next) = (0, statements.next());
-        while let Some(statement) = next.transpose()? {
+    async fn execute(&mut self, table: &Table, statements: Statements<'_>) -> Result<u64> {
+        let mut packets = self.packets().pack(statements);
+        let (mut affected, mut next) = (0, packets.next());
+        while let Some(packet) = next.transpose()? {
             let ran;
-            (ran, next) =
-                tokio::join!(biased; self.connection.query_drop(statement), async { statements.next() });
-            ran.map_err(|error| refusal(error, table))?;
-            affected += self.connection.affected_rows();
-            // Even in strict mode, some changes to a value are only a note.
-            if self.connection.get_warnings() > 0 {
-                let warnings: Vec<(String, u16, String)> =
-                    self.connection.query("SHOW WARNINGS").await.map_err(failure)?;
-                let mut altered = warnings
-                    .into_iter()
-                    .filter(|(_, code, _)| [1264, 1265, 1292, 1300, 1366, 1977].contains(code));
-                if let Some((_, code, message)) = altered.next() {
-                    return Err(refusal(
-                        mysql_async::Error::Server(ServerError { code, message, state: "22000".into() }),
-                        table,
-                    ));
-                }
-            }
+            (ran, next) = tokio::join!(biased; self.send(packet), async { packets.next() });
+            affected += ran.map_err(|error| refusal(error, table))?;
         }
         Ok(affected)
+    }
+
+    /// Returns the rows affected. A warning that a value has been changed is an error.
+    async fn send(&mut self, packet: String) -> mysql_async::Result<u64> {
+        let (mut results, mut affected, mut altered) = (self.connection.query_iter(packet).await?, 0, None);
+        while !results.is_empty() {
+            affected += results.affected_rows();
+            results.next().await?;
+            let mut warnings = results.collect::<(String, u16, String)>().await?.into_iter();
+            altered =
+                altered.or(warnings.find(|(_, code, _)| [1264, 1265, 1292, 1300, 1366, 1977].contains(code)));
+        }
+        // The error of any statement but the first looks like the end of the results, until this is asked.
+        results.drop_result().await?;
+        altered.map_or(Ok(affected), |(_, code, message)| {
+            Err(mysql_async::Error::Server(ServerError { code, message, state: "22000".into() }))
+        })
     }
 
     /// Runs queries that yield numbers of rows, and returns their indexes.

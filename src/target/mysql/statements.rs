@@ -1,35 +1,60 @@
-//! Fills a statement's gaps with rows, in as many statements as the server's largest packet calls for.
+//! Fills a statement's gaps with rows, in statements of a size that suits the server, and puts those into packets.
 
 use super::dialect::GAP;
 use super::values::write_literal;
 use crate::model::{Cell, Class, Fault, Step, Table, Type};
 use crate::target::{Query, Result, Rows, sql};
 
-/// Left for the packet's own header.
+/// Left for the packet's own header, and for `WARNINGS`.
 const SPARE_BYTES: usize = 64;
-/// Statements grow from this size, so that the server begins early and the rest is written while it works.
-const FIRST_BYTES: usize = 64 * 1024;
+/// The server keeps a whole statement's values parsed. With one of a megabyte it takes a third longer for each row.
+const INSERT_BYTES: usize = 64 * 1024;
+const STATEMENTS_AT_ONCE: usize = 16;
+/// Even in strict mode, some changes to a value are only a note.
+const WARNINGS: &str = "; SHOW WARNINGS;";
 
 pub type Statements<'a> = Box<dyn Iterator<Item = Result<String>> + Send + 'a>;
 
 #[derive(Clone, Copy)]
 pub struct Packets {
-    /// No statement is longer.
+    /// No packet is longer.
     pub max_bytes: usize,
-    /// One of several rows is no longer.
+    /// A statement of several rows is no longer.
     pub usual_bytes: usize,
     /// Goes before each row of a VALUES that stands for a table.
     pub row_keyword: &'static str,
 }
 
 impl Packets {
+    /// Each statement is followed by one that shows its warnings. The first goes alone, so that the server
+    /// begins early and the rest is written while it works.
+    pub fn pack(self, statements: Statements<'_>) -> Statements<'_> {
+        let (mut statements, mut most) = (statements.peekable(), 1);
+        Box::new(std::iter::from_fn(move || {
+            let packet = statements.next()?.map(|mut packet| {
+                packet += WARNINGS;
+                for _ in 1..std::mem::replace(&mut most, STATEMENTS_AT_ONCE) {
+                    let room = self.max_bytes.saturating_sub(packet.len() + SPARE_BYTES);
+                    let Some(Ok(next)) =
+                        statements.next_if(|next| next.as_ref().is_ok_and(|next| next.len() <= room))
+                    else {
+                        break;
+                    };
+                    packet.extend([&*next, WARNINGS]);
+                }
+                packet
+            });
+            Some(packet)
+        }))
+    }
+
     pub fn inserts<'a>(self, table: &'a Table, rows: &'a Rows) -> Statements<'a> {
         let statement = format!(
             "INSERT INTO {} ({}) VALUES {GAP}",
             sql::table_name(&table.name),
             sql::column_list(table, &rows.columns)
         );
-        self.split(&statement, rows.rows.len(), FIRST_BYTES, |row, out| {
+        Self { usual_bytes: INSERT_BYTES, ..self }.split(&statement, rows.rows.len(), |row, out| {
             out.push('(');
             for (place, index) in rows.columns.iter().enumerate() {
                 let (cell, column) = (&rows.rows[row][*index], &table.columns[*index]);
@@ -45,7 +70,7 @@ impl Packets {
 
     /// The rows of the sets go side by side, with their number last.
     pub fn sets(&self, statement: &str, table: &Table, sets: &[&Rows]) -> Result<Vec<String>> {
-        self.split(statement, sets[0].rows.len(), self.usual_bytes, |row, out| {
+        self.split(statement, sets[0].rows.len(), |row, out| {
             out.extend([self.row_keyword, "("]);
             for (cell, column) in cells(sets, row) {
                 write_literal(cell, &table.columns[column], out);
@@ -70,7 +95,6 @@ impl Packets {
         self,
         statement: &str,
         rows: usize,
-        mut room: usize,
         write: impl Fn(usize, &mut String) + Send + 'a,
     ) -> Statements<'a> {
         let (start, end) = statement
@@ -88,12 +112,11 @@ impl Packets {
                 open.push_str(if is_first { "" } else { "," });
                 write(next, &mut open);
                 next += 1;
-                if open.len() > room.min(most) && !is_first {
+                if open.len() > most && !is_first {
                     left_over = open.split_off(before + 1);
                     open.pop();
                 }
             }
-            room = room.saturating_mul(8);
             (open.len() > start.len()).then(|| self.checked(open + &end))
         }))
     }

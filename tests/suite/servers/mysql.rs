@@ -62,6 +62,19 @@ fn what_a_trigger_says_stays_out_of_the_log_and_the_status_under_any_code() {
 }
 
 #[test]
+fn a_refusal_is_its_rows_wherever_that_stands_in_a_long_write() {
+    for server in [MYSQL, MARIADB] {
+        let mut database = MySql::new(server);
+        database.execute("CREATE TABLE items (id int PRIMARY KEY, v text, CHECK (id NOT IN (5, 300, 999)))");
+        let change = |id| Sent::change("c", "items", json!({"id": id, "v": "x".repeat(1000)}));
+        let task = Task::new(&database, "");
+        task.run_dump(&Vec::from_iter((0..1000).map(change))).exits(0);
+        assert_eq!(database.value("SELECT count(*) FROM items"), "997");
+        assert_eq!(faults(&task).len(), 3);
+    }
+}
+
+#[test]
 fn p10_writes_are_split_by_bytes_and_a_row_beyond_the_packet_is_an_exception() {
     let _machine = have_machine();
     for server in [MYSQL, MARIADB] {
