@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::apply::Store;
-use crate::format::Decoding;
+use crate::format::{Decoding, Format};
 use crate::kafka::Subscription;
 use crate::model::{Bounded, Failure, Partition, Period, Size, SourceTable};
 use crate::policy::{BadTransaction, ErrorSettings, Mode, Policy, Resolved};
@@ -132,6 +132,11 @@ pub struct Rulebook {
 impl Rulebook {
     pub fn task_policy(&self) -> &Policy {
         self.unlisted.policy()
+    }
+
+    /// Source transactions span partitions and put them in order, so none can be left unread for a while.
+    pub fn orders_partitions(&self) -> bool {
+        self.framing.is_some() && self.decoding.format != Format::Maxwell
     }
 
     pub fn rejects_transactions(&self) -> bool {

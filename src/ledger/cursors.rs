@@ -28,7 +28,7 @@ pub struct Cursor {
     pub position: Position,
     /// Below this offset the target may have the changes already, so none is a conflict.
     pub upserts_until: i64,
-    /// For a partition that was added to its topic: the older ones, and the ends that they then had.
+    /// For a partition that was added to its topic: the older ones, and their ends once it had a record.
     /// A key's earlier changes are there, so this one is read only once they have been passed.
     pub gate: Vec<(i32, i64)>,
     /// The time of the last change, and whether more of a snapshot was to follow it.

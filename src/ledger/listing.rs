@@ -1,15 +1,14 @@
 //! Parked changes by what a person asks for.
 
-use super::parcels::page_length;
-use super::select;
-use super::string;
-use crate::model::Failure;
-use foldhash::{HashMap, HashSet};
 use std::cmp::Reverse;
 
+use foldhash::{HashMap, HashSet};
+use smol_str::SmolStr;
+
+use super::parcels::page_length;
 use super::schema::parked::*;
-use super::{Ledger, Parked, ParkedState, Slot, Summary, int, own, text};
-use crate::model::Class;
+use super::{Ledger, Parked, ParkedState, Slot, Summary, int, own, select, string, text};
+use crate::model::{Class, Row};
 use crate::target::{Query, Result, Target};
 
 /// An empty list lets everything through.
@@ -119,25 +118,18 @@ impl Ledger {
         Ok(self.pending_places(target, filter).await?.into_iter().map(|(_, slot)| slot).collect())
     }
 
+    /// Their slots and ids, oldest first.
     pub async fn pending_ids(
         &self,
         target: &mut dyn Target,
         filter: &ExceptionFilter,
-    ) -> Result<Vec<String>> {
-        let (query, mut ids) = (self.filtered(filter).columns([ID]), Vec::new());
-        own(target.scan(&query, &mut |row| ids.push(string(&row[ID]).into())).await)?;
-        Ok(ids)
-    }
-
-    /// The oldest page of the pending changes that pass the filter. Empty only if there are none.
-    pub async fn oldest_pending(
-        &self,
-        target: &mut dyn Target,
-        filter: &ExceptionFilter,
-    ) -> Result<Vec<Parked>> {
-        let slots = self.pending_slots(target, filter).await?;
-        let page = self.pending_at(target, &slots[..page_length(slots.iter().copied())]).await?;
-        if page.is_empty() && !slots.is_empty() { Err(Failure::Stale) } else { Ok(page) }
+    ) -> Result<Vec<(Slot, SmolStr)>> {
+        let (query, mut found) = (self.filtered(filter).columns([SLOT, ID, PARKED_AT]), Vec::new());
+        let note =
+            &mut |row: Row| found.push((int(&row[PARKED_AT]), int(&row[SLOT]), string(&row[ID]).into()));
+        own(target.scan(&query, note).await)?;
+        found.sort_unstable();
+        Ok(found.into_iter().map(|(_, slot, id)| (slot, id)).collect())
     }
 
     /// The commonest first.

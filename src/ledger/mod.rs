@@ -27,7 +27,7 @@ pub use follow_ups::FollowUpRun;
 pub use leases::MemberReport;
 pub use listing::{Cause, ExceptionFilter};
 pub use outbox::{Lane, Message, Receipt};
-pub use parcels::Slot;
+pub use parcels::{Slot, page_length};
 pub use parked::Keys;
 pub use routes::KnownRoute;
 pub use schema::PREFIX;

@@ -89,8 +89,9 @@ impl Ledger {
     ) -> Result<()> {
         for ids in Vec::from_iter(ids).chunks(PARCELS_AT_ONCE) {
             let query = self.shelf(shelf).among(PARCEL, ids.iter().copied().map(Cell::Int));
-            let query = query.columns([PARCEL, PIECES, BYTES]).order([PARCEL, PIECE]);
-            let rows = select(target, &query).await?;
+            let mut rows = select(target, &query.columns([PARCEL, PIECE, PIECES, BYTES])).await?;
+            // Asked for this order, a server may walk the whole shelf.
+            rows.sort_by_key(|row| (int(&row[PARCEL]), int(&row[PIECE])));
             // One that lacks pieces is being removed.
             for pieces in
                 rows.chunk_by(|a, b| a[PARCEL] == b[PARCEL]).filter(|p| p.len() as i64 == int(&p[0][PIECES]))

@@ -19,6 +19,8 @@ pub(super) const SHELF: &str = "parked";
 pub struct Keys {
     pub rows: Vec<i64>,
     pub groups: Vec<i64>,
+    /// Of the changes that are held at a key and move no row, only those that were parked last are wanted.
+    pub only_last_held: bool,
 }
 
 impl Ledger {
@@ -101,11 +103,10 @@ impl Ledger {
         {
             if !hashes.is_empty() {
                 let query = all.clone().among(column, hashes.iter().map(|hash| Cell::Int(hash ^ salt)));
-                let note =
-                    &mut |row: Row| slots.extend(Some(int(&row[SLOT])).filter(|slot| !known.contains(slot)));
-                own(target.scan(&query.columns([SLOT]), note).await)?;
+                slots.extend(slots_of(target, query, keys.only_last_held.then_some(column)).await?);
             }
         }
+        slots.retain(|slot| !known.contains(slot));
         let mut found = self.pending_at(target, &slots).await?;
         // One that is gone may be pending still, in another slot.
         if found.len() < HashSet::from_iter(slots).len() {
@@ -272,4 +273,24 @@ impl Ledger {
         ];
         self.row(&self.tables.parked, cells)
     }
+}
+
+/// With `last_by`, of the held changes that move no row, only the latest for each value of that column.
+async fn slots_of(target: &mut dyn Target, query: Query<'_>, last_by: Option<usize>) -> Result<Vec<Slot>> {
+    let (mut slots, mut last) = (Vec::new(), HashMap::<i64, (i64, Vec<Slot>)>::default());
+    let more = last_by.into_iter().flat_map(|column| [column, STATE, OTHER_HASH, PARKED_AT]);
+    let query = query.columns(BTreeSet::from_iter(more.chain([SLOT])));
+    let is_plain =
+        |row: &Row| string(&row[STATE]) == ParkedState::Held.name() && row[OTHER_HASH] == Cell::Null;
+    let note = &mut |row: Row| {
+        let Some(column) = last_by.filter(|_| is_plain(&row)) else { return slots.push(int(&row[SLOT])) };
+        let ((latest, kept), time) = (last.entry(int(&row[column])).or_default(), int(&row[PARKED_AT]));
+        if time > *latest {
+            (*latest, *kept) = (time, Vec::new());
+        }
+        kept.extend((time == *latest).then(|| int(&row[SLOT])));
+    };
+    own(target.scan(&query, note).await)?;
+    slots.extend(last.into_values().flat_map(|(_, kept)| kept));
+    Ok(slots)
 }

@@ -67,7 +67,7 @@ impl Work<'_> {
         drop(assigned);
         let mut pipeline = Pipeline::start(parts, target, &partitions, self.has_taken).await?;
         pipeline.blames_unknown = self.retry.is_last_try_of_unknown();
-        if !std::mem::replace(&mut self.has_taken, true) && !partitions.is_empty() {
+        if !std::mem::replace(&mut self.has_taken, true) && !pipeline.cursors.is_empty() {
             tracing::info!("reading {}", describe(&pipeline.cursors));
             group.inspect(|group| group.membership.compare(lowest(&pipeline.cursors)));
         }

@@ -1,8 +1,5 @@
 //! Looking at exceptions, and putting them right. All of it is safe while members run.
 
-use crate::ledger::{Cause, Ledger, Slot};
-use crate::pipeline::replay::Progress;
-use crate::target::Target;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -12,12 +9,12 @@ use serde::Serialize;
 use super::{publish, table_named};
 use crate::apply::{Applier, Retraced, StepImage};
 use crate::kafka::{Moment, Tail, blocking};
-use crate::ledger::{ExceptionFilter, Lane, Parked, ParkedState, Summary};
+use crate::ledger::{Cause, ExceptionFilter, Lane, Ledger, Parked, ParkedState, Slot, Summary, page_length};
 use crate::member::kafka_source;
 use crate::model::{Class, Correction, Failure, Record};
-use crate::pipeline::chains;
-use crate::pipeline::replay::{Replay, Replayed};
-use crate::target::{Link, Result};
+use crate::pipeline::companions::Companions;
+use crate::pipeline::replay::{Progress, Replay, Replayed};
+use crate::target::{Link, Result, Target};
 use crate::topology::Topology;
 
 #[derive(Serialize)]
@@ -322,42 +319,49 @@ pub async fn discard(
     confirm: impl Fn(usize) -> bool,
 ) -> Result<Discarded> {
     let (mut link, ledger) = (open_known(topology, &mut filter).await?, &topology.ledger);
-    let ids = ledger.pending_ids(link.target().await?, &filter).await?;
-    if !ids.is_empty() && !confirm(ids.len()) {
+    let mut chosen = ledger.pending_ids(link.target().await?, &filter).await?;
+    if !chosen.is_empty() && !confirm(chosen.len()) {
         return Err(Failure::Fatal("nothing was discarded".into()));
     }
-    let (mut discarded, mut freed) = (0, Vec::new());
-    for ids in ids.chunks(1000) {
-        let filter = ExceptionFilter { ids: ids.into(), ..ExceptionFilter::default() };
-        loop {
-            let target = link.target().await?;
-            match discard_page(ledger, target, &filter).await {
-                Ok((0, _)) => break,
-                Ok((count, followers)) => {
-                    discarded += count;
-                    freed.extend(followers);
-                }
-                Err(Failure::Stale) => target.rollback().await?,
-                Err(failure) => return Err(failure),
-            }
+    let (mut discarded, mut freed, mut companions) = (0, Vec::new(), Companions::default());
+    while !chosen.is_empty() {
+        let (target, mut rest, mut missed) = (link.target().await?, &chosen[..], HashSet::default());
+        while !rest.is_empty() {
+            let page;
+            (page, rest) = rest.split_at(page_length(rest.iter().map(|(slot, _)| *slot)));
+            let slots = Vec::from_iter(page.iter().map(|(slot, _)| *slot));
+            let closed = match discard_page(ledger, target, &slots, &mut companions).await {
+                Err(Failure::Stale) => target.rollback().await.map(|()| Default::default()),
+                other => other,
+            };
+            let (closed, followers) = closed?;
+            discarded += closed.len();
+            freed.extend(followers);
+            missed.extend(page.iter().filter(|(slot, _)| !closed.contains(slot)).map(|(_, id)| id.clone()));
         }
+        // One that a member has changed meanwhile may be pending still, in another slot.
+        chosen = match missed.is_empty() {
+            true => Vec::new(),
+            false => ledger.pending_ids(target, &ExceptionFilter::default()).await?,
+        };
+        chosen.retain(|(_, id)| missed.contains(id));
     }
     let replayed = topology.replay().run(&mut link, freed).await?;
     publish(topology, link.target().await?, Lane::Letters).await?;
     Ok(Discarded { count: discarded, followers: replayed })
 }
 
-/// How many it has closed, and the changes that were held behind them.
+/// Those that it has closed, and the changes that were held behind them.
 async fn discard_page(
     ledger: &Ledger,
     target: &mut dyn Target,
-    filter: &ExceptionFilter,
-) -> Result<(usize, Vec<Slot>)> {
-    let page = ledger.oldest_pending(target, filter).await?;
+    slots: &[Slot],
+    companions: &mut Companions,
+) -> Result<(HashSet<Slot>, Vec<Slot>)> {
+    let page = ledger.pending_at(target, slots).await?;
+    let summaries = Vec::from_iter(page.iter().map(|parked| &parked.summary));
     target.begin().await?;
-    ledger
-        .close(target, &Vec::from_iter(page.iter().map(|parked| &parked.summary)), ParkedState::Discarded)
-        .await?;
-    let freed = chains::freed_by(ledger, target, &page).await?;
-    target.commit().await.map(|()| (page.len(), freed))
+    ledger.close(target, &summaries, ParkedState::Discarded).await?;
+    let freed = companions.freed_by(ledger, target, &page).await?;
+    target.commit().await.map(|()| (summaries.iter().map(|summary| summary.slot).collect(), freed))
 }

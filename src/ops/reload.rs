@@ -56,6 +56,9 @@ struct Plan {
     is_whole_task: bool,
     extents: Extents,
     from: BTreeMap<Partition, i64>,
+    /// What the ledger had when it was made.
+    cursors: Cursors,
+    known_routes: usize,
 }
 
 /// `confirm` is asked before anything is destroyed. Returns what was done.
@@ -64,19 +67,16 @@ pub async fn reload(
     request: &Request,
     confirm: impl Fn(&str) -> bool,
 ) -> Result<String> {
-    let (ledger, mut target) = (&topology.ledger, topology.connector.connect().await?);
-    let cursors = if ledger.exists(&mut *target).await? {
-        ledger.cursors(&mut *target, Log::Kafka).await?
-    } else {
-        Cursors::new()
-    };
-    let plan = Plan::new(topology, request, &cursors, &mut *target).await?;
-    if let Some(loss) = plan.objection(request, &cursors)?.filter(|loss| !confirm(loss)) {
-        return Err(Failure::Misconfigured(format!("{loss} Nothing was done; add --yes to go ahead.")));
-    }
-    // A member in the middle of a batch may deadlock with this, or change the standing first.
-    let mut tries = 0;
-    let total = loop {
+    // A member in the middle of a batch may deadlock with this, change the standing first, or take a new route.
+    let (mut tries, mut agreed) = (0, None);
+    let (plan, total, mut target) = loop {
+        let mut target = topology.connector.connect().await?;
+        let plan = Plan::new(topology, request, &mut *target).await?;
+        let loss = plan.objection(request, &plan.cursors)?;
+        if let Some(loss) = loss.as_ref().filter(|_| loss != agreed).filter(|loss| !confirm(loss)) {
+            return Err(Failure::Misconfigured(format!("{loss} Nothing was done; add --yes to go ahead.")));
+        }
+        agreed = loss;
         match plan.commit(topology, request, &mut *target).await {
             Err(Failure::Stale | Failure::Outage(_)) if tries < TRIES => tries += 1,
             Err(Failure::Refused(fault)) => {
@@ -84,10 +84,10 @@ pub async fn reload(
                     "cannot empty the tables: {fault}. Reload the whole task"
                 )));
             }
-            committed => break committed?,
+            committed => break (plan, committed?, target),
         }
+        drop(target);
         tokio::time::sleep(Duration::from_millis(fastrand::u64(..200))).await;
-        target = topology.connector.connect().await?;
     };
     let names: Vec<_> = plan.tables.iter().rev().map(|table| format!("`{}`", table.name)).collect();
     let what = if plan.is_whole_task { "The task".into() } else { names.join(" with ") };
@@ -100,13 +100,13 @@ pub async fn reload(
 }
 
 impl Plan {
-    async fn new(
-        topology: &Topology,
-        request: &Request,
-        cursors: &Cursors,
-        target: &mut dyn Target,
-    ) -> Result<Self> {
-        let (source, points) = (kafka_source(topology)?, request.from.clone());
+    async fn new(topology: &Topology, request: &Request, target: &mut dyn Target) -> Result<Self> {
+        let (source, points, ledger) = (kafka_source(topology)?, request.from.clone(), &topology.ledger);
+        let cursors = if ledger.exists(target).await? {
+            ledger.cursors(target, Log::Kafka).await?
+        } else {
+            Cursors::new()
+        };
         if cursors.is_empty() {
             return Err(Failure::Fatal(
                 "the task has no position yet; say where it begins with `source.start`".into(),
@@ -123,8 +123,8 @@ impl Plan {
             Ok::<_, Failure>((extents, from))
         })
         .await?;
-        let (standing, mut routes) =
-            (topology.ledger.standing(target).await?, topology.ledger.routes(target).await?);
+        let (standing, mut routes) = (ledger.standing(target).await?, ledger.routes(target).await?);
+        let known_routes = routes.len();
         // A table that was suspended at its very first record has no route yet.
         let route = |partition: &Partition, b: &Behind| KnownRoute {
             partition: partition.clone(),
@@ -176,6 +176,8 @@ impl Plan {
             is_whole_task: request.table.is_none(),
             extents,
             from,
+            cursors,
+            known_routes,
         })
     }
 
@@ -237,6 +239,11 @@ impl Plan {
         target.begin().await?;
         // From here on no member can commit.
         let taken = ledger.take_cursors(target, Log::Kafka, &read, "").await?;
+        // Members have gone on since the plan was made, perhaps for as long as a person has thought.
+        if taken.len() != self.cursors.len() || ledger.routes(target).await?.len() != self.known_routes {
+            return Err(Failure::Stale);
+        }
+        self.objection(request, &taken)?;
         let moved: Cursors = taken
             .iter()
             .map(|(partition, cursor)| (partition.clone(), self.moved(partition, cursor.clone())))

@@ -1,13 +1,14 @@
 //! Parked changes in pages, each with all the others of its keys, so that none overtakes another.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
-use crate::ledger::{Keys, Ledger, Parked, ParkedState, Slot};
+use super::companions::Companions;
+use crate::ledger::{Ledger, Parked, Slot};
 use crate::target::{Link, Result, Target};
 
 /// The first page is short, since nothing is known yet of how large its records are.
@@ -19,6 +20,7 @@ pub struct Chains {
     /// Of the last page, those not yet tried. A change that is tried may get another slot, and keeps its id.
     untried: Vec<(Slot, String)>,
     tried: HashSet<String>,
+    companions: Companions,
     page: usize,
     max_bytes: usize,
     reader: Option<Arc<Mutex<Link>>>,
@@ -35,6 +37,7 @@ impl Chains {
             slots: slots.into(),
             untried: Vec::new(),
             tried: HashSet::default(),
+            companions: Companions::default(),
             page: FIRST_PAGE,
             max_bytes,
             reader: None,
@@ -76,7 +79,7 @@ impl Chains {
         }
         let mut new = 0;
         while new < page.len() {
-            let companions = companions(ledger, target, &page, new).await?;
+            let companions = self.companions.of(ledger, target, &page, new).await?;
             new = page.len();
             page.extend(companions.into_iter().filter(|parked| !self.tried.contains(&parked.summary.id)));
         }
@@ -104,57 +107,4 @@ impl Chains {
         self.tried.extend(ids);
         self.untried.retain(|(_, id)| !self.tried.contains(id));
     }
-}
-
-/// What belongs with the changes from `new` on, and is not in the page yet.
-async fn companions(
-    ledger: &Ledger,
-    target: &mut dyn Target,
-    page: &[Parked],
-    new: usize,
-) -> Result<Vec<Parked>> {
-    let is_retry = page[0].summary.state == ParkedState::Waiting;
-    let mut keys = BTreeMap::<&str, Keys>::new();
-    for Parked { summary, hashes, .. } in &page[new..] {
-        let keys = keys.entry(summary.table.as_deref().unwrap_or_default()).or_default();
-        keys.rows.extend(hashes.row.into_iter().chain(hashes.other_row));
-        keys.groups.extend(hashes.group.filter(|_| !is_retry));
-    }
-    // A source transaction that was rejected whole may have exceptions in any table.
-    let rejected = page[new..].iter().filter(|parked| parked.summary.transaction.is_some());
-    let rejected = BTreeSet::from_iter(rejected.filter_map(|parked| parked.hashes.group));
-    let tables = if rejected.is_empty() {
-        BTreeMap::new()
-    } else {
-        ledger.count_parked(target, ParkedState::Open).await?
-    };
-    tables.keys().for_each(|table| keys.entry(table).or_default().groups.extend(&rejected));
-    let mut found = Vec::new();
-    for (table, keys) in keys {
-        // Where nothing is held, two open exceptions of one row are twins in a table with no key, and independent.
-        if is_retry
-            || !rejected.is_empty()
-            || ledger.has_any(target, Some(table), &[ParkedState::Held]).await?
-        {
-            let known = page.iter().map(|parked| parked.summary.slot).collect();
-            found.extend(ledger.pending_for(target, table, keys, &known).await?);
-        }
-    }
-    found.retain(|parked| (parked.summary.state == ParkedState::Waiting) == is_retry);
-    Ok(found)
-}
-
-/// The changes that were held behind these, now closed, and behind no exception that is still open.
-pub async fn freed_by(ledger: &Ledger, target: &mut dyn Target, closed: &[Parked]) -> Result<Vec<Slot>> {
-    let exceptions: Vec<_> =
-        closed.iter().filter(|parked| parked.summary.state != ParkedState::Waiting).cloned().collect();
-    let found =
-        if exceptions.is_empty() { Vec::new() } else { companions(ledger, target, &exceptions, 0).await? };
-    let hashes = |parked: &Parked| parked.hashes.all().into_iter().flatten();
-    let open: HashSet<_> =
-        found.iter().filter(|parked| parked.summary.state == ParkedState::Open).flat_map(hashes).collect();
-    let is_free = |parked: &&Parked| {
-        parked.summary.state == ParkedState::Held && hashes(parked).all(|hash| !open.contains(&hash))
-    };
-    Ok(found.iter().filter(is_free).map(|parked| parked.summary.slot).collect())
 }

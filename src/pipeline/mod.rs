@@ -4,9 +4,10 @@
 mod assembler;
 mod batcher;
 mod batches;
-pub mod chains;
+mod chains;
 mod clock;
 mod commit;
+pub mod companions;
 mod decoders;
 pub mod follow_up;
 mod halts;
@@ -214,7 +215,9 @@ impl Pipeline {
         if !self.gated.is_empty() && self.closed_gates(target).await? != self.gated {
             return Err(Failure::Stale);
         }
-        if self.compared_at.elapsed() > COMPARE_EVERY && self.is_ahead_of_ledger(target).await? {
+        if self.compared_at.elapsed() > COMPARE_EVERY
+            && (self.is_ahead_of_ledger(target).await? || self.has_first_records().await?)
+        {
             return Err(Failure::Stale);
         }
         // Batches of several members can reach the limit together, and none of them alone.
@@ -298,6 +301,16 @@ impl Pipeline {
                 stored.position.offset < own.position.offset || stored.lowest() < own.lowest()
             })
         }))
+    }
+
+    /// In a partition that was added, and that has no cursor for having been empty.
+    async fn has_first_records(&self) -> Result<bool> {
+        let empty = Vec::from_iter(
+            self.extents.keys().filter(|partition| !self.cursors.contains_key(partition)).cloned(),
+        );
+        let source = self.parts.source.clone();
+        Ok(!empty.is_empty()
+            && blocking(move || source.extents(&empty)).await?.values().any(|extent| extent.end > 0))
     }
 
     async fn closed_gates(&self, target: &mut dyn Target) -> Result<BTreeSet<Partition>> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Parts;
 use crate::kafka::blocking;
 use crate::ledger::{Cursor, Cursors, Log};
-use crate::model::{Failure, Partition};
+use crate::model::{Extent, Failure, Partition};
 use crate::source::Extents;
 use crate::target::{Result, Target};
 
@@ -39,7 +39,8 @@ pub async fn take(
     Ok(taken)
 }
 
-/// A topic's partitions get their cursors together, so one that comes later is known to have been added.
+/// A topic's partitions get their cursors together, so one that comes later is known to have been added. It gets its
+/// cursor and its gate only once it has a record, since producers go on with the older ones until they hear of it.
 async fn new_cursors(parts: &Parts, known: &Cursors, ours: &Extents, all: &[Partition]) -> Result<Cursors> {
     let topics: BTreeSet<_> = ours
         .keys()
@@ -53,17 +54,19 @@ async fn new_cursors(parts: &Parts, known: &Cursors, ours: &Extents, all: &[Part
         .cloned()
         .collect();
     let (source, siblings) = (parts.source.clone(), Vec::from_iter(BTreeSet::from_iter(siblings)));
-    let extents = blocking(move || source.extents(&siblings)).await?;
-    let cursor = |(partition, extent): (&Partition, _)| {
+    // The second look comes after whatever record the first has seen.
+    let (first_look, extents) =
+        blocking(move || Ok::<_, Failure>((source.extents(&siblings)?, source.extents(&siblings)?))).await?;
+    let needs_gates = parts.source.log() == Log::Kafka && !parts.rulebook.orders_partitions();
+    let cursor = |(partition, extent): (&Partition, &Extent)| {
+        let is_gated = needs_gates && known.keys().any(|other| other.topic == partition.topic);
         let older =
-            extents.iter().filter(|(other, _)| other.topic == partition.topic && known.contains_key(other));
-        let gate = older
-            .filter(|_| parts.source.log() == Log::Kafka)
-            .map(|(other, extent)| (other.index, extent.end))
-            .collect();
-        (partition.clone(), Cursor { gate, ..Cursor::at(extents[partition].first, extent) })
+            extents.range(..partition).filter(|(other, _)| is_gated && other.topic == partition.topic);
+        let gate = older.map(|(other, extent)| (other.index, extent.end)).collect();
+        (!is_gated || first_look[partition].end > 0)
+            .then(|| (partition.clone(), Cursor { gate, ..Cursor::at(extent.first, extent) }))
     };
-    Ok(extents.iter().filter(|(partition, _)| !known.contains_key(partition)).map(cursor).collect())
+    Ok(extents.iter().filter(|(partition, _)| !known.contains_key(partition)).filter_map(cursor).collect())
 }
 
 /// The cursors of the older partitions that have not yet passed this one's gate, each with the offset to pass.

@@ -19,7 +19,11 @@ impl<'a> Fold<'a, '_> {
     pub(super) fn edit(&mut self, item: usize, own: &'a Edit) -> Result<(), Cut> {
         let (route, destination, stack) =
             (self.job.route(item), self.job.destination(item), &self.books.stack);
-        let met = self.met_by(item, own);
+        // What is held behind a held change has no need of all those before that.
+        let holds = route.policy().later_changes == LaterChanges::Hold && !destination.key.columns.is_empty();
+        let just_held =
+            stack.just_held(route.destination, own, self.job.parked(item).is_some()).filter(|_| holds);
+        let met = just_held.map_or_else(|| self.met_by(item, own), |last| vec![last]);
         let alone = || Subject { edit: Cow::Borrowed(own), met: vec![] };
         let last = met.last().map(|index| &stack.exceptions[*index]);
         if own.operation == Operation::Tombstone

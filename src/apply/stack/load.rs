@@ -12,6 +12,7 @@ use crate::apply::route::{Destination, Route, Router};
 use crate::format::Decoder;
 use crate::ledger::{Keys, Ledger, Parked, ParkedState, Sieve};
 use crate::model::Content;
+use crate::policy::LaterChanges;
 use crate::target::{Result, Target};
 
 /// Counting a million open exceptions takes too long to do for every batch.
@@ -48,13 +49,15 @@ impl Stack {
             let is_near_limit = (pending.all as u64).saturating_add(items.len() as u64)
                 >= router.routes[route].policy().stack_limit;
             if known.is_empty()
-                && (is_near_limit
-                    || pending.waiting > 0
-                    || pending.counted_at.is_none_or(|at| at.elapsed() > RECOUNT_EVERY))
+                && (is_near_limit || pending.counted_at.is_none_or(|at| at.elapsed() > RECOUNT_EVERY))
             {
                 let (all, waiting) = ledger.count_pending(target, label).await?;
                 pending =
                     Pending { all: all as i64, waiting: waiting as i64, counted_at: Some(Instant::now()) };
+            } else if known.is_empty() && pending.waiting > 0 {
+                let waiting = ledger.count_parked(target, ParkedState::Waiting).await?.remove(label);
+                let change = waiting.unwrap_or(0) as i64 - pending.waiting;
+                (pending.all, pending.waiting) = (pending.all + change, pending.waiting + change);
             }
             let own = || items.iter().filter(|item| router.routes[item.route].destination == destination);
             let edits = || own().filter_map(Item::edit);
@@ -70,7 +73,16 @@ impl Stack {
                 rows.map(|key| (key.stored(), key)).filter(|(hash, _)| passes(hash)).collect();
             let groups: HashSet<_> =
                 edits().filter_map(|edit| edit.group).map(Identity::stored).filter(passes).collect();
-            let keys = Keys { rows: rows.keys().copied().collect(), groups: groups.into_iter().collect() };
+            // New changes that move no row only get in line, and a hot key's line is long.
+            let only_last_held = known.is_empty()
+                && router.routes[route].policy().later_changes == LaterChanges::Hold
+                && !router.destinations[destination].key.columns.is_empty()
+                && edits().all(|edit| edit.before.is_none() && edit.twin.is_none());
+            let keys = Keys {
+                rows: rows.keys().copied().collect(),
+                groups: groups.into_iter().collect(),
+                only_last_held,
+            };
             for parked in ledger.pending_for(target, label, keys, &known).await? {
                 let key = parked.hashes.row.and_then(|hash| rows.get(&hash).copied());
                 stack.push(Exception::stored(

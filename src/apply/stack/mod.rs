@@ -231,6 +231,16 @@ impl Stack {
         self.groups.get(&(destination, edit.group?))?.iter().copied().rfind(holds)
     }
 
+    /// The row's last pending change, if this batch has held it and it moves no row. For a parked change, only
+    /// where none from the ledger may stand between the two.
+    pub fn just_held(&self, destination: usize, edit: &Edit, is_parked: bool) -> Option<usize> {
+        let known = self.index.get(&(destination, edit.finds?))?;
+        let (first, last) = (&self.exceptions[*known.first()?], &self.exceptions[*known.last()?]);
+        let is_held = last.state == ParkedState::Held && last.summary().is_none() && !last.is_closed;
+        let is_plain = last.edit.as_ref().is_some_and(|edit| edit.before.is_none());
+        known.last().copied().filter(|_| is_held && is_plain && !(is_parked && first.summary().is_some()))
+    }
+
     /// The pending exceptions that come before an edit of the same row, oldest first.
     pub fn met_by(&self, destination: usize, edit: &Edit, is_keyless: bool) -> Vec<usize> {
         let Some(known) = edit.finds.and_then(|key| self.index.get(&(destination, key))) else {

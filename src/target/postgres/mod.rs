@@ -30,6 +30,8 @@ pub use address::Address;
 /// With the usual costs, the planner would rather scan a table of a million rows than look up a batch's keys.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED; \
                      SET LOCAL lock_timeout = '3s'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1; SET LOCAL cpu_tuple_cost = 0.05";
+/// So many are looked up by index without those settings too.
+const FEW_KEYS: usize = 100;
 
 /// `IF NOT EXISTS` alone fails when two sessions say it at once.
 const DDL_LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('sluicegate'));";
@@ -298,7 +300,16 @@ impl Target for Postgres {
     }
 
     async fn scan(&mut self, query: &Query<'_>, each: &mut (dyn FnMut(Row) + Send)) -> Result<()> {
-        self.query(query, false, |row, _| each(row)).await.map_err(|error| refusal(error, query.table))
+        let needs_settings =
+            !self.is_in_transaction && query.filter.iter().any(|(_, values)| values.len() > FEW_KEYS);
+        if needs_settings {
+            self.begin().await?;
+        }
+        let scanned = self.query(query, false, |row, _| each(row)).await;
+        if needs_settings {
+            self.commit().await?;
+        }
+        scanned.map_err(|error| refusal(error, query.table))
     }
 
     async fn count(&mut self, query: &Query<'_>) -> Result<Vec<(Row, u64)>> {

@@ -154,6 +154,23 @@ fn an_added_partition_is_read_only_after_the_older_ones() {
     assert_eq!(rig.database.query("SELECT v FROM items"), [["new"]]);
 }
 
+#[test]
+fn so_it_is_when_the_producer_hears_of_it_later_than_the_member() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "apply: { batch_size: 100 }");
+    rig.send([item("c", 1, "a", 1)]);
+    rig.task.call("run --until-idle").exits(0);
+    kafka::add_partitions(&rig.topic, 2);
+    rig.task.call("run --until-idle").exits(0);
+    rig.send_to(0, (0..20_000).map(event).chain([item("u", 1, "old", 1)]));
+    kafka::send(
+        &kafka::producer(),
+        [Sent { topic: rig.topic.clone(), partition: 1, ..item("u", 1, "new", 1) }],
+    );
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!(rig.database.query("SELECT v FROM items"), [["new"]]);
+}
+
 /// O11
 #[test]
 fn a_truncate_on_a_topic_of_three_partitions_is_the_tables_error() {

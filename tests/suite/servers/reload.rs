@@ -1,15 +1,18 @@
 //! Reading Kafka again: after a gap, after a restore, and because a person wants to.
 
+use std::cell::Cell;
 use std::process::Command;
 
 use serde_json::json;
+use sluicegate::model::Failure;
+use sluicegate::ops::{self, reload::Request};
 
 use super::support::rig::{Rig, event, item};
 use super::support::{eventually, kafka, share_machine};
-use crate::support::assert_says;
 use crate::support::database::Database;
 use crate::support::records::Sent;
 use crate::support::task::{Output, sluicegate};
+use crate::support::{assert_says, block_on};
 
 fn reload(rig: &Rig, arguments: &str) -> Output {
     Output::of(
@@ -38,6 +41,47 @@ fn a_topic_that_is_made_again_stops_the_task_until_a_reload() {
     reload(&rig, "--from earliest").exits(0);
     rig.task.call("run --until-idle").exits(0);
     rig.wait_for_events(130);
+}
+
+/// Reloads the task, and has it apply these records to a partition while a person is asked to agree.
+fn reload_slowly(
+    rig: &Rig,
+    from: &str,
+    truncates: bool,
+    partition: i32,
+    records: Vec<Sent>,
+) -> Result<String, Failure> {
+    let request =
+        Request { table: None, from: vec![from.parse().unwrap()], truncates, is_fresh_snapshot: false };
+    let (topology, records) = (rig.task.load(), Cell::new(records));
+    block_on(ops::reload::reload(&topology, &request, |_| {
+        rig.send_to(partition, records.take());
+        rig.task.call("run --until-idle").code == 0
+    }))
+}
+
+#[test]
+fn a_reload_takes_in_a_route_that_a_member_finds_while_a_person_thinks() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(2, "");
+    rig.send_to(0, [item("c", 1, "a", 1)]);
+    rig.task.call("run --until-idle").exits(0);
+    reload_slowly(&rig, "earliest", true, 1, vec![event(1)]).unwrap();
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!([rig.database.count("items"), rig.database.count("events")], [1, 1]);
+}
+
+#[test]
+fn a_reload_is_refused_if_a_table_with_no_key_passes_its_point_meanwhile() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    rig.send((0..5).map(event));
+    rig.task.call("run --until-idle").exits(0);
+    rig.send((5..10).map(event));
+    let refusal = reload_slowly(&rig, &format!("{}:0:8", rig.topic), false, 0, vec![]).unwrap_err();
+    assert_says(&refusal.to_string(), &["would double its rows"]);
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!(rig.database.count("events"), 10);
 }
 
 /// P3

@@ -146,7 +146,7 @@ fn copies(definitions: &str, original: &Sqlite) -> [Box<dyn Database>; 3] {
         .concat()
     {
         let mut statement = original.connection.prepare(&format!("SELECT * FROM {table}")).unwrap();
-        let names = Vec::from_iter(statement.column_names().into_iter().map(String::from));
+        let names = Vec::from_iter(statement.column_names().map(String::from));
         let mut rows = statement.raw_query();
         while let Some(row) = rows.next().unwrap() {
             let value = |name: &str| match row.get_unwrap(name) {

@@ -157,6 +157,23 @@ fn a_transaction_of_many_batches_lands_at_once_and_one_that_lacks_a_change_is_re
 }
 
 #[test]
+fn one_that_spans_an_added_partition_and_an_older_one_lands() {
+    let _machine = share_machine();
+    let (mut target, prefix) = (Postgres::new(), unique_name());
+    target.execute(transactions::TABLES);
+    let (task, send) = (Task::new(&target, &topology(&prefix, "")), topics(&prefix));
+    send(transfer(1, "a"));
+    task.call("run --until-idle").exits(0);
+    let (topic, mut records) =
+        (format!("{prefix}.public.debits"), transaction(2, &[("debits", 2, "a"), ("debits", 3, "a")]));
+    kafka::add_partitions(&topic, 4);
+    kafka::send(&kafka::producer(), [Sent { topic, partition: 3, ..records.remove(1) }]);
+    send(records);
+    task.call("run --until-idle").exits(0);
+    assert_eq!(target.count("debits"), 3);
+}
+
+#[test]
 fn one_beyond_the_targets_limits_stops_the_task_with_the_reason() {
     let _machine = share_machine();
     let (mut target, prefix) = (MongoDb::new(), unique_name());
