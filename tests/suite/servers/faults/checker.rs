@@ -133,12 +133,19 @@ impl Evidence {
                     .map(|fault| format!("{place} has {fault}")),
             );
         }
-        let rejected = self.letters.keys().chain(self.states.keys());
-        found.extend(
-            rejected
-                .filter(|place| !self.bad.contains_key(*place))
-                .map(|place| format!("{place} is sound and was rejected")),
-        );
+        let sound =
+            self.letters.keys().chain(self.states.keys()).filter(|place| !self.bad.contains_key(*place));
+        found.extend(sound.map(|place| {
+            let letters = self.letters.get(place).into_iter().flatten();
+            let told = Vec::from_iter(letters.map(|(_, letter)| {
+                (
+                    letter.offset,
+                    letter.header("sluicegate.class"),
+                    String::from_utf8_lossy(letter.value.as_deref().unwrap_or_default()),
+                )
+            }));
+            format!("{place} is sound and was rejected: {:?}, {told:?}", self.states.get(place))
+        }));
         let wrong = surplus.into_iter().filter(|(_, count)| *count != 0);
         found.extend(wrong.map(|(row, count)| {
             format!("{row:?} is {}", if count > 0 { "too often there" } else { "lost" })

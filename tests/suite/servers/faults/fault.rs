@@ -72,8 +72,13 @@ impl Fault {
         std::thread::sleep(Duration::from_millis(rng.u64(..300)));
         match self {
             Kill => site.kill(victim, |_, _| {}),
-            KillAt(trap) => kill_at(site, trap),
-            LoseReply(request) => _ = catch(site, Trap { request, arrives: true }).0.cut_connections(),
+            KillAt(trap) => {
+                let (_, caught) = catch_member(site, trap, 1);
+                site.kill(caught, |_, _| {})
+            }
+            LoseReply(request) => {
+                _ = catch_member(site, Trap { request, arrives: true }, 0).0.cut_connections()
+            }
             Freeze => freeze(site, rng.usize(..3)),
             DamageState => damage_state(site, victim, rng),
             CutTarget | CutBroker => {
@@ -124,11 +129,11 @@ fn catch(site: &mut Site, trap: Trap) -> (Arc<Proxy>, Option<usize>) {
     (proxy, site.members.iter().position(|member| owns(member.id())))
 }
 
-/// If the elder is caught, it only loses its connections, and the trap is set again.
-fn kill_at(site: &mut Site, trap: Trap) {
+/// A command, or a member before the one at `first`, only loses its connections, and the trap is set again.
+fn catch_member(site: &mut Site, trap: Trap, first: usize) -> (Arc<Proxy>, usize) {
     loop {
         match catch(site, trap) {
-            (_, Some(index @ 1..)) => return site.kill(index, |_, _| {}),
+            (proxy, Some(index)) if index >= first => return (proxy, index),
             (proxy, _) => _ = proxy.cut_connections(),
         }
     }

@@ -34,6 +34,9 @@ fn run(target: &'static str, count: Option<usize>, records: usize) {
     let _machine = share_machine();
     let (seed, began) = (setting("SEED").unwrap_or(1) as u64, Instant::now());
     let (mut rng, mut kinds, mut plan) = (Rng::with_seed(seed), Fault::all(target), Vec::<Fault>::new());
+    let wanted = std::env::var("KINDS").unwrap_or_default();
+    kinds.retain(|kind| wanted.split(' ').any(|start| format!("{kind:?}").starts_with(start)));
+    assert!(!kinds.is_empty(), "the kinds are {:?}", Fault::all(target));
     while plan.len() < count.unwrap_or(1) {
         rng.shuffle(&mut kinds);
         plan.extend(&kinds);
@@ -58,6 +61,7 @@ fn run(target: &'static str, count: Option<usize>, records: usize) {
         if rng.bool() {
             site.wait_for_progress();
         }
+        site.assert_lean();
         memory.push(site.members.iter().map(Member::resident_mib).max().unwrap());
     }
     let topics = workload.finish();

@@ -69,9 +69,17 @@ impl Act {
                 ("a reload", None)
             }
             _ => {
-                let member = &site.members[rng.usize(1..3)];
-                member.wait_for_log("starts");
-                member.signal("HUP");
+                let index = rng.usize(1..3);
+                let runs = |site: &Site| site.members[index].log().matches("a new run begins").count();
+                let before = runs(site);
+                site.wait("a new run has begun", |site| {
+                    site.members[index].wait_for_log("starts");
+                    if runs(site) == before {
+                        site.members[index].signal("HUP");
+                    }
+                    let log = site.members[index].log();
+                    runs(site) > before && log.rfind(" starts, ") > log.rfind("a new run begins")
+                });
                 ("a new run", None)
             }
         };

@@ -25,6 +25,8 @@ use crate::support::task::Task;
 
 pub const DEAD_LETTERS: [&str; 2] = ["dlq", "dlq.opaque"];
 const PATIENCE: Duration = Duration::from_secs(600);
+/// At any moment. A member that catches up has two readers, and those of its last assignment may still be closing.
+const MOST_MIB: usize = 400;
 
 /// The offsets of each dead-letter topic that were written while letters could come again.
 #[derive(Clone)]
@@ -104,11 +106,17 @@ impl Site {
     /// `meanwhile` is given the member's name.
     pub fn kill(&mut self, index: usize, meanwhile: impl FnOnce(&Self, &str)) {
         let line = self.members[index].wait_for_log("starts");
+        self.assert_lean();
         self.members[index].signal("KILL");
         while self.members[index].is_alive() {}
         meanwhile(self, line.split(' ').find(|word| word.starts_with("member-")).unwrap());
         assert_sound(&self.members[index]);
         self.members[index] = self.member();
+    }
+
+    pub fn assert_lean(&self) {
+        let peaks = Vec::from_iter(self.members.iter().map(Member::peak_mib));
+        assert!(peaks.iter().all(|peak| *peak <= MOST_MIB), "the members have taken {peaks:?} MiB");
     }
 
     #[track_caller]

@@ -184,8 +184,16 @@ impl Member {
     }
 
     pub fn resident_mib(&self) -> usize {
+        self.mib("VmRSS:")
+    }
+
+    pub fn peak_mib(&self) -> usize {
+        self.mib("VmHWM:")
+    }
+
+    fn mib(&self, label: &str) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kib = status.split_once("VmRSS:").and_then(|(_, rest)| rest.split_whitespace().next());
+        let kib = status.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
         kib.map_or(0, |kib| kib.parse::<usize>().unwrap() / 1024)
     }
 
