@@ -64,13 +64,12 @@ impl Peer {
 
     /// It makes the tables anew.
     pub fn apply(&mut self, database: &dyn Database, workload: &Workload, stream: &Stream) -> Run {
-        let kind = format!("{:.5} {:?}, {} table(s)", database.url(), stream.form, workload.tables.len());
-        if !self.best.contains_key(&kind) {
+        if !self.best.contains_key(&stream.prefix) {
             let best = self.sweep(database, workload, stream);
-            eprintln!("the peer's best for {kind}: {best:?}");
-            self.best.insert(kind.clone(), best);
+            eprintln!("the peer's best: {best:?}");
+            self.best.insert(stream.prefix.clone(), best);
         }
-        self.run(database, workload, stream, self.best[&kind], Duration::MAX)
+        self.run(database, workload, stream, self.best[&stream.prefix], Duration::MAX)
     }
 
     /// Starts Debezium's PostgreSQL connector, which streams what happens from now on.

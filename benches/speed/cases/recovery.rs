@@ -80,17 +80,18 @@ fn commands(bench: &Bench) {
     line("The same with Avro", &of_avro, (&psql, "COPY"));
     line("A suspended table catches up", &catch_up, (&backlog, "`run`"));
     line("`exceptions replay` of a tenth", &replay, (&backlog, "`run`"));
-    let task = all_rejected(&case);
-    for words in [
-        &["status"][..],
-        &["exceptions", "list"],
-        &["exceptions", "list", "--json"],
-        &["exceptions", "replay"],
-    ] {
-        let (seconds, peak_mib) = task.time(words);
-        println!("| `{}`, all rows open | | {seconds:.1} s | {peak_mib} |", words.join(" "));
+    let mut task = all_rejected(&case);
+    let time = |task: &Task, words: &str| {
+        let (seconds, peak_mib) = task.time(&Vec::from_iter(words.split(' ')));
+        println!("| `{words}`, all rows open | | {seconds:.1} s | {peak_mib} |");
+    };
+    for words in ["status", "exceptions list", "exceptions list --json", "exceptions replay"] {
+        time(&task, words);
     }
     case.checked(Run::default());
+    task = all_rejected(&case);
+    time(&task, "exceptions discard --table orders --yes");
+    assert_eq!(postgres.number("SELECT count(*) FROM sluicegate_parked"), 0);
 }
 
 /// A child's snapshot wholly before its parent's. One partition forces the order.

@@ -4,10 +4,12 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::bench::Bench;
+use crate::measure::Run;
+use crate::model::Change;
 use crate::product::Task;
 use crate::stream::Stream;
 use crate::wire::Form;
-use crate::workloads::{inserts, new_orders};
+use crate::workloads::{inserts, new_orders, too_long};
 use crate::{eventually, measure};
 
 const A_SECOND: usize = 5000;
@@ -25,17 +27,33 @@ pub fn run(bench: &Bench) {
             each_round(&|| start_and_idle(bench))
         );
     }
-    for rows in [bench.rows, 10 * bench.rows].into_iter().filter(|_| bench.wants("memory")) {
-        let workload = inserts(0);
-        let stream = Stream::of(&workload, new_orders(rows), Form::Json);
-        let run = Task::new(&bench.postgres, &workload, &stream).apply(1, rows, 0, &bench.postgres);
-        assert_eq!(bench.postgres.number("SELECT count(*) FROM orders"), rows as i64);
-        println!(
-            "| Peak memory on a backlog of {rows} | {} MiB, at {:.0},000 records/s |",
-            run.peak_mib,
-            run.rate / 1000.0
-        );
+    for (rows, has_bad) in
+        [false, true].into_iter().flat_map(|has_bad| [1, 10].map(|times| (times * bench.rows, has_bad)))
+    {
+        if bench.wants("memory") {
+            let (run, kind) = (backlog(bench, rows, has_bad), if has_bad { ", 1% of them bad" } else { "" });
+            println!(
+                "| Peak memory on a backlog of {rows}{kind} | {} MiB, at {:.0},000 records/s |",
+                run.peak_mib,
+                run.rate / 1000.0
+            );
+        }
     }
+}
+
+/// With bad rows, the member also publishes their letters.
+fn backlog(bench: &Bench, rows: usize, has_bad: bool) -> Run {
+    let (workload, bad) = (inserts(0), if has_bad { rows / 100 } else { 0 });
+    let changes = new_orders(rows).zip(1..).map(|(mut change, number)| {
+        if has_bad && number % 100 == 0 {
+            too_long(&mut change, &Change::new(0, 'c', Vec::new()));
+        }
+        change
+    });
+    let stream = Stream::of(&workload, changes, Form::Json);
+    let run = Task::new(&bench.postgres, &workload, &stream).apply(1, rows, bad, &bench.postgres);
+    assert_eq!(bench.postgres.number("SELECT count(*) FROM orders"), (rows - bad) as i64);
+    run
 }
 
 /// With one partition, the highest id that is visible tells all that are.

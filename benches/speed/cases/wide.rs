@@ -21,7 +21,7 @@ type Shape = (&'static str, usize, fn(usize) -> Workload, fn(&Case) -> Run);
 pub fn run(bench: &Bench) {
     super::heading(&["Shape", "Records", "Rate, with a quarter of them and with all", "Of the limit", "MiB"]);
     let alone = |case: &Case| case.sluicegate();
-    let shapes: [Shape; 12] = [
+    let shapes: [Shape; 15] = [
         ("200 columns", 5, many_columns, alone),
         (
             "100 kB rows",
@@ -30,17 +30,8 @@ pub fn run(bench: &Bench) {
             alone,
         ),
         ("500 tables", 2, many_tables, alone),
-        (
-            "One hot key",
-            1,
-            |rows| {
-                each(inserts(rows), |change, _| {
-                    (change.op, change.row[0]) =
-                        (if change.row[0] == Number(0) { 'c' } else { 'u' }, Number(0))
-                })
-            },
-            alone,
-        ),
+        ("One hot key", 1, hot_key, alone),
+        ("One hot key, held behind a bad row", 5, held_key, all_held),
         ("Text keys, mixed", 2, text_keys, alone),
         ("No key and no index, 10% deletes", 5, no_key, alone),
         (
@@ -58,12 +49,9 @@ pub fn run(bench: &Bench) {
         ),
         ("Rules", 1, |rows| inserts(rows).with("", RULES), alone),
         ("10 ms to the database", 2, inserts, far_away),
-        (
-            "Two members",
-            1,
-            |rows| mixed(rows, 100, 0),
-            |case| case.checked(case.task().apply(2, case.stream.records, 0, case.database)),
-        ),
+        ("Two decoders", 1, |rows| inserts(rows).with("", "apply: { decoders: 2 }"), alone),
+        ("Two members", 1, |rows| mixed(rows, 100, 0), two_members),
+        ("Two members, 1% bad rows", 1, |rows| mixed(rows, 100, 0).spoilt(1, too_long), two_members),
     ];
     for (name, part, workload, run) in
         shapes.into_iter().filter(|(name, ..)| bench.wants(&format!("wide: {name}")))
@@ -86,6 +74,28 @@ fn each(mut workload: Workload, change: fn(&mut Change, &mut Rng)) -> Workload {
     let mut rng = Rng::with_seed(5);
     workload.initial.iter_mut().chain(&mut workload.changes).for_each(|one| change(one, &mut rng));
     workload
+}
+
+fn hot_key(rows: usize) -> Workload {
+    each(inserts(rows), |change, _| {
+        (change.op, change.row[0]) = (if change.row[0] == Number(0) { 'c' } else { 'u' }, Number(0))
+    })
+}
+
+/// Only the insert lands.
+fn held_key(rows: usize) -> Workload {
+    let mut workload = hot_key(rows).with("", "errors: { stack: { later_changes: hold } }");
+    too_long(&mut workload.changes[1], &Change::new(0, 'u', Vec::new()));
+    workload.changes[1..].iter_mut().for_each(|change| change.is_bad = true);
+    workload
+}
+
+fn all_held(case: &Case) -> Run {
+    case.checked(case.task().apply(1, case.stream.records, 1, case.database))
+}
+
+fn two_members(case: &Case) -> Run {
+    case.checked(case.task().apply(2, case.stream.records, case.workload.bad(), case.database))
 }
 
 fn spoil_half(change: &mut Change, rng: &mut Rng) {

@@ -1,6 +1,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
@@ -37,18 +39,22 @@ impl Database for MySql {
             ),
         );
         let sql = format!(
-            "DROP DATABASE IF EXISTS {name}; CREATE DATABASE {name} CHARSET utf8mb4; USE {name}; {tables}"
+            "SET GLOBAL local_infile = 1; DROP DATABASE IF EXISTS {name}; CREATE DATABASE {name} CHARSET utf8mb4; USE {name}; {tables}"
         );
         block_on(self.connection.borrow_mut().query_drop(sql)).unwrap();
     }
 
-    /// Only inserts are measured here, each batch as one statement.
+    /// Only inserts are measured here.
     fn prepare(&self, batch: &[Statement]) -> Prepared {
         let [(table, 'c', rows)] = batch else { unreachable!("they are inserts into one table") };
-        let rows: Vec<_> = rows.iter().map(|row| format!("('{}')", table.texts(row).join("','"))).collect();
-        let (sql, connection) =
-            (format!("INSERT INTO {} VALUES {}", table.name, rows.join(",")), self.connection.clone());
-        Box::new(move || block_on(connection.borrow_mut().query_drop(sql)).unwrap())
+        let lines = Bytes::from(String::from_iter(rows.iter().map(|row| table.texts(row).join("\t") + "\n")));
+        let sql = format!("LOAD DATA LOCAL INFILE 'rows' INTO TABLE {} CHARACTER SET utf8mb4", table.name);
+        let connection = self.connection.clone();
+        Box::new(move || {
+            let connection = &mut *connection.borrow_mut();
+            connection.set_infile_handler(async { Ok(stream::iter([Ok(lines)]).boxed()) });
+            block_on(connection.query_drop(sql)).unwrap()
+        })
     }
 
     fn digest(&self, workload: &Workload) -> String {
