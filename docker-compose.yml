@@ -67,7 +67,7 @@ services:
     build:
       dockerfile_inline: |
         FROM confluentinc/cp-kafka-connect:8.0.0
-        ADD --chmod=644 https://repo1.maven.org/maven2/io/debezium/debezium-connector-postgres/3.7.1.Final/debezium-connector-postgres-3.7.1.Final-plugin.tar.gz /tmp/plugin.tar.gz
+        ADD --chmod=644 https://repo1.maven.org/maven2/io/debezium/debezium-connector-postgres/3.8.0.Final/debezium-connector-postgres-3.8.0.Final-plugin.tar.gz /tmp/plugin.tar.gz
         RUN python3 -m tarfile --extract /tmp/plugin.tar.gz /usr/share/confluent-hub-components
     environment:
       CONNECT_BOOTSTRAP_SERVERS: kafka:19092

@@ -7,8 +7,8 @@
   <version>1</version>
   <packaging>pom</packaging>
   <properties>
-    <kafka.version>4.3.1</kafka.version>
-    <debezium.version>3.7.1.Final</debezium.version>
+    <kafka.version>4.4.0</kafka.version>
+    <debezium.version>3.8.0.Final</debezium.version>
   </properties>
   <dependencies>
     <dependency>

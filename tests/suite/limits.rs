@@ -1,5 +1,6 @@
 //! Records past a limit, and records and topologies that are damaged at random.
 
+use std::assert_matches;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -121,7 +122,7 @@ fn a_decoder_does_not_keep_every_schema() {
             let value = format!(
                 r#"{{"schema":{{"type":"struct","name":"{number}{padding}"}},"payload":{{"id":1}}}}"#
             );
-            assert!(matches!(decoder.decode(&record(value.into())).unwrap(), Content::Change(_)));
+            assert_matches!(decoder.decode(&record(value.into())).unwrap(), Content::Change(_));
         }
     });
 }
@@ -146,7 +147,7 @@ fn a_value_past_a_limit_is_invalid() {
         let Content::Change(change) = decode(Format::Flat, value.to_string().into()) else {
             panic!("it is a change")
         };
-        assert!(matches!(change.after.unwrap().cells[0], Cell::Invalid(_)), "{parameters}");
+        assert_matches!(change.after.unwrap().cells[0], Cell::Invalid(_), "{parameters}");
     }
 }
 
@@ -319,7 +320,7 @@ fn a_record_means_the_same_whatever_came_before_it_and_however_it_is_spaced() {
             }
             let known = seasoned.decode(&record(message.to_string().into())).unwrap();
             let fresh = decoding.decoder().decode(&record(format!("{message:#}").into())).unwrap();
-            assert!(matches!(known, Content::Change(_)));
+            assert_matches!(known, Content::Change(_));
             assert_eq!(format!("{known:?}"), format!("{fresh:?}"));
         }
     }

@@ -2,7 +2,7 @@
 
 use axum::extract::{Path, Query};
 use indexmap::{IndexMap, IndexSet};
-use maud::{Markup, html};
+use maud::{Html, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -74,7 +74,7 @@ pub fn address_of(id: &str) -> String {
     format!("/exceptions/{}", utf8_percent_encode(id, NON_ALPHANUMERIC))
 }
 
-pub async fn list(console: State, Query(selection): Query<Selection>) -> Markup {
+pub async fn list(console: State, Query(selection): Query<Selection>) -> Html {
     let found =
         exceptions::search(&console.topology, selection.filter(), &selection.q, MOST_LISTED + 1).await;
     let (fields, state) = (selection.fields(), selection.state.unwrap_or(ParkedState::Open));
@@ -102,7 +102,7 @@ pub async fn list(console: State, Query(selection): Query<Selection>) -> Markup 
     Page { title: "Exceptions", done: None, refreshes: false }.around(&console, content)
 }
 
-fn listed(found: &[Summary]) -> Markup {
+fn listed(found: &[Summary]) -> Html {
     html! {
         table #exceptions {
             thead { tr { @for name in ["Id", "Time", "Table", "Key", "Class", "Message"] { th { (name) } } } }
@@ -124,7 +124,7 @@ pub async fn one(
     console: State,
     Path(id): Path<String>,
     Query(Selection { done, .. }): Query<Selection>,
-) -> Markup {
+) -> Html {
     let (filter, mut found) = (ExceptionFilter { ids: vec![id.clone()], ..ExceptionFilter::default() }, None);
     let content = match exceptions::show(&console.topology, filter, |shown| found = Some(shown)).await {
         Ok(()) => found.as_ref().map(in_full).unwrap_or_default(),
@@ -134,7 +134,7 @@ pub async fn one(
         .around(&console, content)
 }
 
-fn in_full(shown: &Shown) -> Markup {
+fn in_full(shown: &Shown) -> Html {
     let (summary, id) = (&shown.summary, [("id", &*shown.summary.id)]);
     let facts = [
         ("Table", summary.table.clone().unwrap_or_default()),
@@ -157,7 +157,7 @@ fn in_full(shown: &Shown) -> Markup {
 }
 
 /// The row after each step, side by side.
-fn steps(Shown { summary, steps, edited, columns, .. }: &Shown) -> Markup {
+fn steps(Shown { summary, steps, edited, columns, .. }: &Shown) -> Html {
     let rows: Vec<IndexMap<String, &RawValue>> =
         steps.iter().map(|step| serde_json::from_str(step.row.get()).unwrap_or_default()).collect();
     let names: IndexSet<_> =
@@ -191,7 +191,7 @@ fn steps(Shown { summary, steps, edited, columns, .. }: &Shown) -> Markup {
     }
 }
 
-fn raw(Shown { summary, record_value, edited_value, .. }: &Shown) -> Markup {
+fn raw(Shown { summary, record_value, edited_value, .. }: &Shown) -> Html {
     html! {
         h2 { "The record's value" }
         form method="post" action="/act/edit" {

@@ -1,6 +1,6 @@
 //! What the pages share. Maud escapes all that is put into them.
 
-use maud::{DOCTYPE, Markup, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::Console;
 
@@ -12,7 +12,7 @@ pub struct Page<'a> {
 }
 
 impl Page<'_> {
-    pub fn around(&self, console: &Console, content: Markup) -> Markup {
+    pub fn around(&self, console: &Console, content: Html) -> Html {
         let notice = console.notice(self.done);
         html! {
             (DOCTYPE)
@@ -46,15 +46,15 @@ impl Page<'_> {
     }
 }
 
-pub fn trouble(text: &str) -> Markup {
+pub fn trouble(text: &str) -> Html {
     html! { p.notice.bad role="alert" { (text) } }
 }
 
-pub fn badge(state: &str) -> Markup {
+pub fn badge(state: &str) -> Html {
     html! { span.badge.(state) { (state.replace('_', " ")) } }
 }
 
-pub fn button(action: &str, label: &str, fields: &[(&str, &str)]) -> Markup {
+pub fn button(action: &str, label: &str, fields: &[(&str, &str)]) -> Html {
     html! {
         form method="post" action={ "/act/" (action) } {
             @for (name, value) in fields { input type="hidden" name=(name) value=(value); }
@@ -64,7 +64,7 @@ pub fn button(action: &str, label: &str, fields: &[(&str, &str)]) -> Markup {
 }
 
 /// It takes a second click.
-pub fn discard_button(question: &str, fields: &[(&str, &str)]) -> Markup {
+pub fn discard_button(question: &str, fields: &[(&str, &str)]) -> Html {
     html! { details.confirm { summary { "Discard…" } (button("discard", question, fields)) } }
 }
 

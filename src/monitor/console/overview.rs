@@ -1,7 +1,7 @@
 //! The first page: what is wrong, and the button that puts it right.
 
 use axum::extract::Query;
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::exceptions::Selection;
 use super::layout::{Page, badge, button, number, trouble};
@@ -13,7 +13,7 @@ use crate::ops::status::{Status, TableState, TableStatus};
 
 const MOST_FAULTS: usize = 5;
 
-pub async fn page(console: State, Query(Selection { done, .. }): Query<Selection>) -> Markup {
+pub async fn page(console: State, Query(Selection { done, .. }): Query<Selection>) -> Html {
     let status = console.history.watcher.lock().await.look().await;
     let causes = exceptions::causes(&console.topology).await;
     let content = html! {
@@ -38,7 +38,7 @@ pub async fn page(console: State, Query(Selection { done, .. }): Query<Selection
         .around(&console, content)
 }
 
-fn halts(status: &Status) -> Markup {
+fn halts(status: &Status) -> Html {
     html! {
         @for warning in status.warnings() { (trouble(&warning)) }
         @if let Some(reload) = &status.reload { p.notice { "Reloading " progress value=(reload.done) max=(reload.total) {} } }
@@ -55,7 +55,7 @@ fn halts(status: &Status) -> Markup {
     }
 }
 
-fn hold(name: &str, table: &TableStatus, reason: &str) -> Markup {
+fn hold(name: &str, table: &TableStatus, reason: &str) -> Html {
     let untold = table.faults.iter().filter(|fault| !reason.contains(&fault.message));
     html! {
         section.halt {
@@ -74,7 +74,7 @@ fn hold(name: &str, table: &TableStatus, reason: &str) -> Markup {
     }
 }
 
-fn tables(console: &Console, status: &Status) -> Markup {
+fn tables(console: &Console, status: &Status) -> Html {
     let mut tables = Vec::from_iter(&status.tables);
     tables.sort_by_key(|(_, table)| (table.state == TableState::Active, table.open_exceptions == 0));
     html! {
@@ -102,7 +102,7 @@ fn tables(console: &Console, status: &Status) -> Markup {
     }
 }
 
-fn chart(values: Vec<f64>) -> Markup {
+fn chart(values: Vec<f64>) -> Html {
     let (top, last) = (values.iter().copied().fold(1.0, f64::max), values.len().max(2) - 1);
     let point = |(index, value): (usize, &f64)| {
         format!("{:.1},{:.1} ", 160.0 * index as f64 / last as f64, 27.0 - 25.0 * value / top)
@@ -115,7 +115,7 @@ fn chart(values: Vec<f64>) -> Markup {
     }
 }
 
-fn by_cause(causes: &[Cause]) -> Markup {
+fn by_cause(causes: &[Cause]) -> Html {
     html! {
         table #causes {
             thead { tr { th.number { "Count" } th { "Table" } th { "Class" } th { "Column" } th { "For example" } th {} } }

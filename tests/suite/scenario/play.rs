@@ -181,7 +181,7 @@ impl Play<'_> {
                 .column
                 .clone()
                 .filter(|column| expected.get(index).is_some_and(|words| words.contains(column)));
-            let state = Some(summary.state.to_string()).filter(|_| summary.state != ParkedState::Open);
+            let state = (summary.state != ParkedState::Open).then(|| summary.state.to_string());
             [number.to_string(), summary.class.to_string()]
                 .into_iter()
                 .chain(column)
