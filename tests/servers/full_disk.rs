@@ -30,18 +30,18 @@ fn is_refused(descriptor: c_int) -> bool {
     is_refused
 }
 
-/// Each of these takes a descriptor and at most three more words.
+/// Each takes a descriptor, where the data is, its length, and what is given in brackets.
 macro_rules! guard {
-    ($($name:ident)+) => {$(
+    ($($name:ident($($offset:ident)?))+) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(descriptor: c_int, a: usize, b: usize, c: usize) -> isize {
-            type Call = unsafe extern "C" fn(c_int, usize, usize, usize) -> isize;
+        unsafe extern "C" fn $name(descriptor: c_int, data: *const c_void, length: usize $(, $offset: i64)?) -> isize {
+            type Call = unsafe extern "C" fn(c_int, *const c_void, usize $(, $offset: i64)?) -> isize;
             static REAL: LazyLock<Call> = LazyLock::new(|| unsafe {
                 std::mem::transmute(dlsym(RTLD_NEXT, concat!(stringify!($name), "\0").as_ptr().cast()))
             });
-            if is_refused(descriptor) { -1 } else { unsafe { REAL(descriptor, a, b, c) } }
+            if is_refused(descriptor) { -1 } else { unsafe { REAL(descriptor, data, length $(, $offset)?) } }
         }
     )+};
 }
 
-guard!(write writev pwrite pwrite64 pwritev pwritev64);
+guard!(write() writev() pwrite(at) pwrite64(at) pwritev(at) pwritev64(at));
