@@ -129,12 +129,13 @@ fn catch(site: &mut Site, trap: Trap) -> (Arc<Proxy>, Option<usize>) {
     (proxy, site.members.iter().position(|member| owns(member.id())))
 }
 
-/// A command, or a member before the one at `first`, only loses its connections, and the trap is set again.
+/// A command, or a member before the one at `first`, only loses that connection, and the trap is set again.
+/// To cut the others' too would keep them from ever coming first.
 fn catch_member(site: &mut Site, trap: Trap, first: usize) -> (Arc<Proxy>, usize) {
     loop {
         match catch(site, trap) {
             (proxy, Some(index)) if index >= first => return (proxy, index),
-            (proxy, _) => _ = proxy.cut_connections(),
+            (proxy, _) => proxy.cut_caught(),
         }
     }
 }

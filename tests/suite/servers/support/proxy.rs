@@ -74,6 +74,14 @@ impl Proxy {
             .count()
     }
 
+    pub fn cut_caught(&self) {
+        let is_caught =
+            |stream: &&TcpStream| stream.peer_addr().ok().map(|peer| peer.port()) == self.caught();
+        for stream in self.connections.lock().unwrap().iter().filter(is_caught) {
+            _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
     fn relay(self: Arc<Self>, client: TcpStream, server: TcpStream) -> std::io::Result<()> {
         let copy = |stream: &TcpStream| stream.set_nodelay(true).and_then(|()| stream.try_clone());
         let (port, mut connections) = (client.peer_addr()?.port(), self.connections.lock().unwrap());
