@@ -6,6 +6,8 @@ use std::path::Path;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
+const SESSION_MS: u64 = 10_000;
+
 const RESERVED: &[(&[&str], &str)] = &[
     (&["bootstrap.servers", "metadata.broker.list"], "use `source.brokers`"),
     (&["group.id"], "the group is the topology's `name`"),
@@ -71,15 +73,21 @@ impl KafkaSettings {
     }
 
     pub(super) fn group_member(&self) -> ClientConfig {
+        // This is also how long a join may go unanswered, as some do at a broker that is starting.
+        // Five minutes are usual, for consumers that work between polls, and this one does not.
+        let session = self.properties.get("session.timeout.ms").and_then(|ms| ms.parse().ok());
+        let session = session.unwrap_or(SESSION_MS);
+        let [session, poll_interval] = [session, 3 * session].map(|ms| ms.to_string());
         let defaults = [
             ("topic.metadata.refresh.interval.ms", "10000"),
+            ("max.poll.interval.ms", &poll_interval),
             ("partition.assignment.strategy", "cooperative-sticky"),
-            ("session.timeout.ms", "10000"),
+            ("session.timeout.ms", &session),
             ("heartbeat.interval.ms", "1000"),
         ];
-        // In the newer protocol the broker decides all but the first.
+        // In the newer protocol the broker decides all but the first two.
         let is_classic = self.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic");
-        self.consumer(&self.task, if is_classic { &defaults } else { &defaults[..1] })
+        self.consumer(&self.task, if is_classic { &defaults } else { &defaults[..2] })
     }
 
     pub(super) fn producer(&self) -> ClientConfig {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::support::own::{OwnServer, quiet_port};
 use super::support::postgres::Postgres;
-use super::support::proxy::Proxy;
+use super::support::proxy::{Proxy, Request, Trap};
 use super::support::rig::{Member, Rig, event};
 use super::support::{eventually, kafka, share_machine};
 use crate::servers::support::rig::item;
@@ -251,4 +251,16 @@ fn letters_go_on_when_all_connections_to_kafka_are_cut_at_once() {
         assert!(proxy.cut_connections() > 0);
     }
     assert!(!member.log().contains("has not moved"));
+}
+
+#[test]
+fn a_join_that_gets_no_answer_is_soon_sent_again() {
+    const JOIN_GROUP: Request = Request::Api(11);
+    let (_machine, (_broker, proxy, address)) = (share_machine(), OwnServer::kafka());
+    let mut rig = Rig::new(1, "");
+    let brokers = format!("bootstrap.servers={address} session.timeout.ms=4000");
+    rig.task.configure(&kafka::source_setting(&brokers, &rig.topic));
+    proxy.set(Trap { request: JOIN_GROUP, arrives: false });
+    let _member = started(&mut rig);
+    assert!(proxy.caught().is_some());
 }
