@@ -220,11 +220,8 @@ impl Member {
                     runs::restore_stop(&self.parts, target, &group.listener).await?;
                     // A bounded run may find nothing left to read, and must not take a gap for that.
                     let cursors = ledger.cursors(target, source.log()).await?;
-                    let source = source.clone();
-                    if let Some(gap) =
-                        blocking(move || source.verify(&cursors, &source.extents(&source.partitions()?)?))
-                            .await?
-                    {
+                    let (source, extents) = (source.clone(), extents.clone());
+                    if let Some(gap) = blocking(move || source.verify(&cursors, &extents)).await? {
                         pipeline::stop(&self.parts, target, Halt::new(gap, vec![])).await?;
                     }
                 }

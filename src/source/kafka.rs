@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Extents, Feed, Source, Start};
 use crate::format::Decoder;
 use crate::kafka::{Cluster, Moment, Polled, Result, Subscription, Tail, close_aside};
-use crate::ledger::{Cursor, Cursors, Log};
+use crate::ledger::{Cursors, Log};
 use crate::model::{Extent, Failure, Partition, Record};
 
 pub struct KafkaSource {
@@ -90,29 +90,14 @@ impl Source for KafkaSource {
     }
 
     fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<Option<String>> {
-        let gap = |(partition, cursor): (&Partition, &Cursor)| {
-            let (extent, offset) = (extents.get(partition)?, cursor.position.offset);
-            let what = if !cursor.is_in(extent) {
-                format!(
-                    "the topic has been deleted and made again, and the old one was read only up to offset {}",
-                    cursor.lowest()
-                )
-            } else if offset < extent.first {
-                format!("offsets {offset} to {} were deleted before they were applied", extent.first - 1)
-            } else if offset > extent.end {
-                format!(
-                    "it ends at offset {}, though offsets up to {} have been applied",
-                    extent.end,
-                    offset - 1
-                )
-            } else {
-                return None;
-            };
-            Some(format!(
+        let suspects = Vec::from_iter(gaps(cursors, extents).map(|(partition, _)| partition.clone()));
+        // Members may have moved on since the first look, so a gap counts only if a second one shows it too.
+        let extents = self.extents(&suspects)?;
+        Ok(gaps(cursors, &extents).next().map(|(partition, what)| {
+            format!(
                 "cannot go on in {partition}: {what}. To go on from what Kafka has now, use `sluicegate reload --from earliest`"
-            ))
-        };
-        Ok(cursors.iter().find_map(gap))
+            )
+        }))
     }
 
     /// A consumer goes on at its old offset in a topic that has been made again, and says nothing.
@@ -127,6 +112,25 @@ impl Source for KafkaSource {
     fn open(&self, from: &BTreeMap<Partition, i64>) -> Result<Box<dyn Feed>> {
         Ok(Box::new(Tail::new(&self.cluster.settings, from)?))
     }
+}
+
+fn gaps<'a>(cursors: &'a Cursors, extents: &'a Extents) -> impl Iterator<Item = (&'a Partition, String)> {
+    cursors.iter().filter_map(|(partition, cursor)| {
+        let (extent, offset) = (extents.get(partition)?, cursor.position.offset);
+        let what = if !cursor.is_in(extent) {
+            format!(
+                "the topic has been deleted and made again, and the old one was read only up to offset {}",
+                cursor.lowest()
+            )
+        } else if offset < extent.first {
+            format!("offsets {offset} to {} were deleted before they were applied", extent.first - 1)
+        } else if offset > extent.end {
+            format!("it ends at offset {}, though offsets up to {} have been applied", extent.end, offset - 1)
+        } else {
+            return None;
+        };
+        Some((partition, what))
+    })
 }
 
 impl Feed for Tail {

@@ -30,7 +30,7 @@ pub trait Source: Send + Sync {
 
     fn extents(&self, partitions: &[Partition]) -> Result<Extents>;
 
-    /// The gap that reading from these cursors would leave, if there is one.
+    /// The gap that reading from these cursors would leave, if there is one. The extents must have been read before them.
     fn verify(&self, cursors: &Cursors, extents: &Extents) -> Result<Option<String>>;
 
     /// Fails as `Stale` if what has just been read may be from other topics than these.

@@ -1,11 +1,15 @@
 //! Where reading begins, where it ends, and when it may not go on.
 
 use rdkafka::producer::{BaseProducer, Producer};
+use sluicegate::ledger::Log;
+use sluicegate::member::kafka_source;
+use sluicegate::source::Source;
+use sluicegate::target::Link;
 
 use super::support::rig::{Rig, event, item};
 use super::support::{eventually, kafka, share_machine};
-use crate::support::assert_says;
 use crate::support::records::{Sent, envelope};
+use crate::support::{assert_says, block_on};
 
 /// P8
 #[test]
@@ -22,6 +26,22 @@ fn the_ledger_wins_over_the_groups_offsets() {
         &["is 70 and the ledger's is 40", "reload"],
     );
     rig.wait_for_events(100);
+}
+
+#[test]
+fn what_another_member_applies_between_the_looks_at_kafka_and_at_the_ledger_is_no_gap() {
+    let _machine = share_machine();
+    let rig = Rig::new(1, "");
+    let topology = rig.task.load();
+    let source = kafka_source(&topology).unwrap();
+    let extents = source.extents(&source.partitions().unwrap()).unwrap();
+    rig.send((0..5).map(event));
+    rig.task.call("run --until-idle").exits(0);
+    let mut link = Link::new(&topology.connector);
+    let cursors =
+        block_on(async { topology.ledger.cursors(link.target().await?, Log::Kafka).await }).unwrap();
+    assert!(cursors.iter().all(|(partition, cursor)| cursor.position.offset > extents[partition].end));
+    assert_eq!((cursors.len(), source.verify(&cursors, &extents).unwrap()), (1, None));
 }
 
 /// P13
