@@ -315,8 +315,11 @@ impl Plan {
             // A table that is further behind stays so, as far as Kafka still has its records.
             cursor.behind.iter_mut().for_each(|behind| behind.offset = behind.offset.max(extent.first));
             cursor.behind.retain(|behind| behind.offset < from);
-            (cursor.position, cursor.upserts_until) =
-                (Position::at(from), cursor.upserts_until.max(old).min(extent.end));
+            // Members may have gone past the end that the plan saw. Only in a log that has shrunk were they so before.
+            let reach = |cursor: &Cursor| cursor.upserts_until.max(cursor.position.offset);
+            let has_shrunk = reach(&self.cursors[partition]) > extent.end;
+            cursor.upserts_until = if has_shrunk { extent.end } else { reach(&cursor) };
+            cursor.position = Position::at(from);
             return cursor;
         }
         cursor.behind.retain(|behind| !is_reloaded(behind));

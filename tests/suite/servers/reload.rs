@@ -84,6 +84,19 @@ fn a_reload_is_refused_if_a_table_with_no_key_passes_its_point_meanwhile() {
     assert_eq!(rig.database.count("events"), 10);
 }
 
+#[test]
+fn what_is_applied_meanwhile_is_read_again_without_a_conflict() {
+    let _machine = share_machine();
+    let mut rig = Rig::new(1, "");
+    rig.send([item("c", 1, "a", 1)]);
+    rig.task.call("run --until-idle").exits(0);
+    rig.send([item("c", 2, "a", 1)]);
+    reload_slowly(&rig, "latest", false, 0, vec![item("c", 3, "a", 1)]).unwrap();
+    rig.task.call("run --until-idle").exits(0);
+    assert_eq!(rig.database.count("items"), 3);
+    assert!(rig.letters().is_empty());
+}
+
 /// P3
 #[test]
 fn an_expired_position_stops_the_task_with_the_missing_range() {
