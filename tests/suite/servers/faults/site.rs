@@ -138,7 +138,7 @@ impl Site {
             }
             // Most questions start a process, which a long wait should not pay for often.
             std::thread::sleep(
-                (began.elapsed() / 3).clamp(Duration::from_millis(100), Duration::from_secs(1)),
+                (began.elapsed() / 3).clamp(Duration::from_millis(250), Duration::from_secs(2)),
             );
         }
     }

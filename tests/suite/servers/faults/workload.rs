@@ -21,8 +21,10 @@ const KEYS: usize = 5000;
 const RECORDS_FOR_A_NEW_KEY: usize = 10;
 const FIRST_BAD_KEY: usize = 1_000_000_000;
 const FIRST_PARTITIONS: i32 = 3;
-/// In a tenth of a second: always, and at most.
-const PACE: (usize, usize) = (40, 1000);
+/// Each lot costs every member a commit, and the servers more than its records do.
+const LOTS_EVERY: Duration = Duration::from_millis(300);
+/// In a lot: always, and at most.
+const PACE: (usize, usize) = (120, 3000);
 
 /// `events` has no key, so it shows any record that is applied twice. It shares its topic with `items`.
 pub fn tables() -> [TableSpec; 4] {
@@ -124,7 +126,7 @@ fn produce(producer: &BaseProducer, topics: &[String; 3], mut source: Source, sh
             producer.send(BaseRecord { key: key.as_deref(), payload: value.as_deref(), ..record }).unwrap();
         }
         shared.sent.fetch_add(count, SeqCst);
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(LOTS_EVERY);
         (0..=count).for_each(|_| producer.poll(Duration::ZERO));
     }
 }
