@@ -11,6 +11,8 @@ use crate::support::task::Output;
 
 /// What a bad row of `events` is repaired to.
 pub const REPAIRED: &str = "repaired";
+/// Only the newest have rows that still change. To try them all each time would take ever longer.
+const REPLAYED_AT_ONCE: usize = 200;
 
 /// The state that a command was to give an exception.
 #[derive(Clone)]
@@ -33,12 +35,17 @@ impl Act {
         };
         let deed = |id, state| Some(Deed { id, state, is_sure: false });
         let (name, running) = match rng.u8(..8) {
-            0 => ("a replay", Some(start(site, "exceptions replay task.yaml --table items".into(), None))),
+            0 => {
+                let open = open_ids(site, "items");
+                let newest = open[open.len().saturating_sub(REPLAYED_AT_ONCE)..].join(" ");
+                let replay = format!("exceptions replay task.yaml --table items {newest}");
+                ("a replay", Some(start(site, replay.trim_end().into(), None)))
+            }
             1..=3 => {
                 let is_edited = |id: &String| {
                     call(site, &format!("exceptions edit task.yaml {id} --set v={REPAIRED}")).code == 0
                 };
-                let edited = any_open(site, "events", rng).filter(is_edited);
+                let edited = rng.choice(open_ids(site, "events")).filter(is_edited);
                 (
                     "a repair",
                     edited.map(|id| {
@@ -47,7 +54,8 @@ impl Act {
                 )
             }
             4 => {
-                let chosen = any_open(site, if rng.bool() { "events" } else { "items" }, rng);
+                let table = if rng.bool() { "events" } else { "items" };
+                let chosen = rng.choice(open_ids(site, table));
                 (
                     "a discard",
                     chosen.map(|id| {
@@ -106,8 +114,9 @@ fn call(site: &Site, words: &str) -> Output {
     output
 }
 
-fn any_open(site: &Site, table: &str, rng: &mut Rng) -> Option<String> {
+/// Oldest first.
+fn open_ids(site: &Site, table: &str) -> Vec<String> {
     let list = call(site, &format!("exceptions list task.yaml --json --table {table}")).stdout;
-    let chosen: Value = serde_json::from_str(rng.choice(Vec::from_iter(list.lines()))?).unwrap();
-    chosen["id"].as_str().map(String::from)
+    let id = |line| serde_json::from_str::<Value>(line).unwrap()["id"].as_str().unwrap().into();
+    list.lines().map(id).collect()
 }
