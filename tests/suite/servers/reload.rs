@@ -91,7 +91,7 @@ fn what_is_applied_meanwhile_is_read_again_without_a_conflict() {
     rig.send([item("c", 1, "a", 1)]);
     rig.task.call("run --until-idle").exits(0);
     rig.send([item("c", 2, "a", 1)]);
-    reload_slowly(&rig, "latest", false, 0, vec![item("c", 3, "a", 1)]).unwrap();
+    reload_slowly(&rig, &format!("{}:0:2", rig.topic), false, 0, vec![item("c", 3, "a", 1)]).unwrap();
     rig.task.call("run --until-idle").exits(0);
     assert_eq!(rig.database.count("items"), 3);
     assert!(rig.letters().is_empty());
